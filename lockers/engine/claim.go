@@ -1,0 +1,254 @@
+package engine
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/taglock/taglock/lockers"
+)
+
+// maxRenewPause is the longest pause after a renewal that failed.
+const maxRenewPause = 500 * time.Millisecond
+
+var (
+	errGone    = fmt.Errorf("%w: the server no longer has it", lockers.ErrLost)
+	errExpired = fmt.Errorf("%w: no renewal was confirmed within the lease", lockers.ErrLost)
+	errLimit   = fmt.Errorf("%w: the lease ended, and renew=false", lockers.ErrLost)
+)
+
+// A claim is one token's stake in one key, from the first try to the release.
+// A hand-off moves it from one hold to another. Its methods are called with
+// l.mu held, except tick and renewed, which take it.
+type claim struct {
+	l     *Locker
+	key   string
+	token string
+	spec  *lockers.Spec
+	route *route
+	wake  chan struct{}
+
+	hold     *hold
+	lane     *lane
+	onServer bool // the server may have something under this token
+	held     bool // granted and not yet given back
+	lost     bool
+	granted  time.Time
+	handOffs int
+
+	span      time.Duration // how long one confirmation is good for
+	confirmed time.Time     // when the latest confirmed op was sent
+	doubted   time.Time     // when there was last reason to check
+	deadline  time.Time     // the server has the claim at least until then, plus a margin
+	renewAt   time.Time
+	renewing  int // renewals in flight
+	timer     *time.Timer
+}
+
+func (l *Locker) newClaim(h *hold, ln *lane) *claim {
+	l.tokens++
+	var token [IDLen + 13]byte
+	c := &claim{
+		l:     l,
+		key:   ln.id.key,
+		token: string(strconv.AppendUint(append(token[:0], l.id...), l.tokens, 36)),
+		spec:  h.spec,
+		route: l.routeFor(ln.id.key),
+		wake:  make(chan struct{}, 1),
+		hold:  h,
+		lane:  ln,
+	}
+	l.claims[c.token] = c
+	l.peak = max(l.peak, len(l.claims))
+	return c
+}
+
+// end forgets the claim in this process. The server is the caller's business.
+func (c *claim) end() {
+	l := c.l
+	c.leaveLane()
+	c.held = false
+	if c.timer != nil {
+		c.timer.Stop()
+	}
+	delete(l.claims, c.token)
+	if l.peak > 1024 && len(l.claims) == 0 && len(l.lanes) == 0 {
+		// Maps never shrink.
+		l.claims, l.lanes, l.peak = map[string]*claim{}, map[laneID]*lane{}, 0
+	}
+}
+
+func (c *claim) nudge() {
+	select {
+	case c.wake <- struct{}{}:
+	default:
+	}
+}
+
+// mayBeOnServer reports whether an Acquire can have left something there.
+func (op *Op) mayBeOnServer() bool {
+	return !op.sent.IsZero() && (op.Err != nil || op.OK || op.Place > 0)
+}
+
+// accept takes a granted Acquire, unless the reply came too late to rely on.
+func (c *claim) accept(op *Op, now time.Time) bool {
+	c.confirm(op)
+	if now.Sub(op.sent) > c.span/2 {
+		return false
+	}
+	c.held, c.granted = true, now
+	ln := c.lane
+	ln.taken, ln.failure = ln.id.class == exclusiveLane, nil
+	if !ln.taken {
+		c.leaveLane()
+	}
+	c.arm(now)
+	return true
+}
+
+// confirm moves the deadline. It counts from when op was sent, because the
+// server may have started the lease at any moment since.
+func (c *claim) confirm(op *Op) {
+	c.span = c.spec.Lease
+	valid := min(op.TTL, c.span)
+	if op.Valid > 0 {
+		c.span, valid = op.Valid, op.Valid
+	}
+	if op.sent.Before(c.confirmed) {
+		return
+	}
+	c.confirmed = op.sent
+	c.deadline = op.sent.Add(valid - lockers.DriftMargin(c.span))
+
+	// Renewals fall on a grid, so that many locks share a batch.
+	due := op.sent.Add(c.span / 3)
+	c.renewAt = due.Add(-due.Sub(c.l.born) % max(c.span/24, 1))
+	if c.inDoubt() {
+		c.renewAt = op.sent
+	}
+}
+
+func (c *claim) inDoubt() bool { return c.doubted.After(c.confirmed) }
+
+// doubt has the claim checked with the server at once.
+func (c *claim) doubt(now time.Time) {
+	c.doubted = now
+	if c.held && !c.lost && c.renewing < 2 {
+		c.renew(now)
+		c.arm(now)
+	}
+}
+
+// expiry is when the holder must be told of a loss, if nothing is confirmed.
+func (c *claim) expiry() (time.Time, error) {
+	if limit := c.hold.limit; !limit.IsZero() {
+		if end := limit.Add(-lockers.DriftMargin(c.spec.Lease)); !end.After(c.deadline.Add(time.Millisecond)) {
+			return earlier(end, c.deadline), errLimit
+		}
+	}
+	return c.deadline, errExpired
+}
+
+// expire reports the loss if it is due. Whoever relies on the claim calls it
+// first, since the timer runs late in a process that was paused.
+func (c *claim) expire(now time.Time) {
+	if at, cause := c.expiry(); !now.Before(at) {
+		c.lose(cause, now)
+	}
+}
+
+func (c *claim) lose(cause error, now time.Time) {
+	if c.lost || !c.held {
+		return
+	}
+	c.lost = true
+	if h := c.hold; h.lost == nil {
+		h.lost = cause
+		if h.started {
+			h.caller.Interrupt(cause)
+		}
+	}
+	c.arm(now)
+}
+
+// arm sets the timer for the next thing that is due.
+func (c *claim) arm(now time.Time) {
+	next := c.hold.limit
+	if !c.lost {
+		next, _ = c.expiry()
+		next = earlier(next, c.renewAt)
+	}
+	switch {
+	case next.IsZero():
+		c.timer.Stop()
+	case c.timer == nil:
+		c.timer = time.AfterFunc(next.Sub(now), c.tick)
+	default:
+		c.timer.Reset(next.Sub(now))
+	}
+}
+
+func (c *claim) tick() {
+	c.l.mu.Lock()
+	defer c.l.mu.Unlock()
+	if !c.held {
+		return
+	}
+	now := time.Now()
+	c.expire(now)
+	if h := c.hold; !h.limit.IsZero() && !now.Before(h.limit) {
+		// The lease was a hard limit: others need not wait for the body any longer.
+		c.l.releaseLater(nil, h.drop(0), h.keepUntil)
+		return
+	}
+	if !c.lost && !now.Before(c.renewAt) {
+		c.renew(now)
+	}
+	c.arm(now)
+}
+
+// renew sends a renewal. Another follows if this one stays unanswered, since a
+// silent connection gives no error in time.
+func (c *claim) renew(now time.Time) {
+	c.renewAt = now.Add(max(c.span/12, time.Millisecond))
+	c.renewing++
+	f := newFlight(Renew, c)
+	f.ops[0].TTL = c.hold.ttl(now)
+	f.then = func() { c.renewed(&f.ops[0]) }
+	f.send()
+}
+
+func (c *claim) renewed(op *Op) {
+	c.l.mu.Lock()
+	defer c.l.mu.Unlock()
+	c.renewing--
+	c.settleRenewal(op, time.Now())
+}
+
+func (c *claim) settleRenewal(op *Op, now time.Time) {
+	switch {
+	case !c.held || c.lost:
+		return
+	case op.Err != nil:
+		c.renewAt = earlier(c.renewAt, now.Add(maxRenewPause))
+	case op.OK:
+		c.confirm(op)
+	default:
+		c.lose(errGone, now)
+	}
+	c.arm(now)
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

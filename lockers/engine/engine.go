@@ -1,0 +1,222 @@
+// Package engine turns a [Driver] for a remote store into a [lockers.Locker].
+//
+// The engine owns what all such backends share: a local queue in front of the
+// server, hand-off between local callers, group commit, the wait loop, renewal,
+// loss, clean-up and a circuit breaker. The driver only talks to the store.
+package engine
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/taglock/taglock/lockers"
+)
+
+// closeGrace bounds each wait of Close for a server that does not answer.
+const closeGrace = 2 * time.Second
+
+// Locker is a [lockers.Locker] and a [lockers.Pinger] on top of a [Driver].
+type Locker struct {
+	driver Driver
+	router Router // nil if the driver has one route
+	cfg    Config
+	id     string
+	born   time.Time
+
+	ctx      context.Context // ends when Close has drained
+	stop     context.CancelFunc
+	closing  chan struct{}
+	closed   chan struct{}
+	closeErr error          // set before closed is closed
+	cleanup  sync.WaitGroup // releases that no caller waits for
+	senders  sync.WaitGroup
+
+	// mu guards the fields below and every lane, claim and hold. Nothing waits
+	// for I/O under it, so a loss is never reported late for its sake.
+	mu        sync.Mutex
+	active    atomic.Int64 // requests and holds; also read without mu, as a hint
+	isClosing bool
+	tokens    uint64
+	claims    map[string]*claim // by token
+	lanes     map[laneID]*lane
+	routes    map[string]*route
+	peak      int // most claims since the maps were made
+}
+
+// New starts driver and returns the backend that it drives.
+func New(driver Driver, cfg Config) *Locker {
+	cfg.Senders = cmp.Or(cfg.Senders, 8)
+	l := &Locker{
+		driver:  driver,
+		cfg:     cfg,
+		id:      strings.ToLower(rand.Text()[:IDLen]),
+		born:    time.Now(),
+		closing: make(chan struct{}),
+		closed:  make(chan struct{}),
+		claims:  map[string]*claim{},
+		lanes:   map[laneID]*lane{},
+		routes:  map[string]*route{},
+	}
+	l.router, _ = driver.(Router)
+	l.ctx, l.stop = context.WithCancel(context.Background())
+	driver.Start(host{l})
+	return l
+}
+
+// Supports implements [lockers.Locker].
+func (l *Locker) Supports(spec *lockers.Spec) error { return l.driver.Supports(spec) }
+
+// Ping implements [lockers.Pinger]. It returns when ctx ends, even if the
+// driver's client does not.
+func (l *Locker) Ping(ctx context.Context) error {
+	result := make(chan error, 1)
+	go func() { result <- l.driver.Ping(ctx) }()
+	select {
+	case err := <-result:
+		if err != nil {
+			return unavailable(err)
+		}
+		return nil
+	case <-ctx.Done():
+		return unavailable(ctx.Err())
+	}
+}
+
+// Acquire implements [lockers.Locker].
+func (l *Locker) Acquire(ctx context.Context, req *lockers.Request) (lockers.Lock, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if !l.admit(req.Caller) {
+		return nil, lockers.ErrClosed
+	}
+	w := newWaiter(ctx, l, req)
+	defer w.stopTimer()
+	if err := w.acquire(req.Keys); err != nil {
+		w.giveBack(0)
+		l.retire()
+		return nil, err
+	}
+	return w.hold, nil
+}
+
+// admit counts a new request, unless Close refuses it.
+func (l *Locker) admit(caller lockers.Caller) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.isClosing && (l.active.Load() == 0 || !caller.Nested()) {
+		return false
+	}
+	l.active.Add(1)
+	return true
+}
+
+// retire undoes admit. The last one out finishes a pending Close.
+func (l *Locker) retire() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.active.Add(-1) == 0 && l.isClosing {
+		go l.shutDown()
+	}
+}
+
+// Close implements [lockers.Locker].
+func (l *Locker) Close(ctx context.Context) error {
+	l.mu.Lock()
+	if !l.isClosing {
+		l.isClosing = true
+		close(l.closing)
+		if l.active.Load() == 0 {
+			go l.shutDown()
+		}
+	}
+	l.mu.Unlock()
+
+	select {
+	case <-l.closed:
+		return l.closeErr
+	case <-ctx.Done():
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	running := l.active.Load()
+	if running == 0 {
+		return nil // only tidying is left, and it goes on
+	}
+	for _, c := range l.claims {
+		if h := c.hold; h.started && h.claims[0] == c {
+			h.caller.Interrupt(lockers.ErrClosed)
+		}
+	}
+	return fmt.Errorf("%d calls still hold their locks: %w", running, ctx.Err())
+}
+
+// shutDown runs once, when Close has been called and nothing is held.
+func (l *Locker) shutDown() {
+	defer close(l.closed)
+	waitAtMost(&l.cleanup, closeGrace)
+	l.stop()
+	l.closeErr = l.driver.Close()
+	waitAtMost(&l.senders, closeGrace)
+}
+
+func waitAtMost(wg *sync.WaitGroup, d time.Duration) {
+	done := make(chan struct{})
+	go func() {
+		wg.Wait()
+		close(done)
+	}()
+	waitUntil(done, time.Now().Add(d))
+}
+
+// waitUntil reports whether done was closed before the time was up.
+func waitUntil(done <-chan struct{}, until time.Time) bool {
+	timer := time.NewTimer(time.Until(until))
+	defer timer.Stop()
+	select {
+	case <-done:
+		return true
+	case <-timer.C:
+		return false
+	}
+}
+
+// unavailable wraps a driver's error. It keeps only the text: a timeout of the
+// engine's own must not pass for the end of the caller's context.
+func unavailable(cause error) error {
+	return fmt.Errorf("%w: %s", lockers.ErrUnavailable, cause.Error())
+}
+
+// host keeps the driver's methods off the Locker's exported surface.
+type host struct{ l *Locker }
+
+func (h host) ID() string { return h.l.id }
+
+func (h host) Notify(token string) {
+	h.l.mu.Lock()
+	defer h.l.mu.Unlock()
+	switch c := h.l.claims[token]; {
+	case c == nil:
+	case c.held:
+		c.doubt(time.Now())
+	default:
+		c.nudge()
+	}
+}
+
+func (h host) NotifyAll() {
+	h.l.mu.Lock()
+	defer h.l.mu.Unlock()
+	now := time.Now()
+	for _, c := range h.l.claims {
+		c.doubt(now) // a grant that is still on its way is in doubt too
+		c.nudge()
+	}
+}

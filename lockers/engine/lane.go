@@ -1,0 +1,151 @@
+package engine
+
+import (
+	"container/list"
+	"time"
+
+	"github.com/taglock/taglock/lockers"
+)
+
+const (
+	// A lock passes between local callers at most this often and this long before
+	// it goes back to the server, where other processes are ahead in the queue.
+	maxHandOffs    = 256
+	maxHandOffTime = 25 * time.Millisecond
+
+	// How many callers of one process contend for a key at the server at once.
+	fairWidth   = 1024
+	sharedWidth = 64
+)
+
+type laneClass uint8
+
+const (
+	exclusiveLane laneClass = iota
+	fairLane
+	readLane
+	permitLane
+)
+
+type laneID struct {
+	key   string
+	class laneClass
+}
+
+// laneFor returns the lane that spec takes to key, and how many it lets through.
+func laneFor(key string, spec *lockers.Spec) (id laneID, width int) {
+	switch {
+	case spec.Fair:
+		return laneID{key, fairLane}, fairWidth
+	case spec.Read:
+		return laneID{key, readLane}, sharedWidth
+	case spec.Permits > 1:
+		return laneID{key, permitLane}, min(spec.Permits, sharedWidth)
+	}
+	return laneID{key, exclusiveLane}, 1
+}
+
+// A lane is the local queue in front of the server for one key and kind of
+// caller. An exclusive claim stays in its lane until it is released; the others
+// leave when they are granted. A lane saves traffic: the server alone excludes.
+type lane struct {
+	id     laneID
+	inside int
+	queue  list.List // of *turn
+
+	// What those inside last heard, so that those behind can say why they failed.
+	taken   bool
+	failure error
+}
+
+// A turn is a place in a lane's queue.
+type turn struct {
+	hold     *hold
+	lane     *lane
+	place    *list.Element
+	ready    chan struct{}
+	admitted bool
+	handed   *claim // the lock itself, if it was handed off
+	yield    bool   // this process has just had the lock
+}
+
+// enter puts a new claim for h in key's lane if there is room.
+// It is called with l.mu held, as is everything in this file.
+func (l *Locker) enter(key string, h *hold) (*claim, *lane) {
+	id, width := laneFor(key, h.spec)
+	ln := l.lanes[id]
+	if ln == nil {
+		ln = &lane{id: id}
+		l.lanes[id] = ln
+	}
+	if ln.inside >= width || ln.queue.Len() > 0 {
+		return nil, ln
+	}
+	ln.inside++
+	return l.newClaim(h, ln), ln
+}
+
+func (ln *lane) join(h *hold) *turn {
+	t := &turn{hold: h, lane: ln, ready: make(chan struct{})}
+	t.place = ln.queue.PushBack(t)
+	return t
+}
+
+func (ln *lane) next() *turn {
+	if first := ln.queue.Front(); first != nil {
+		return first.Value.(*turn)
+	}
+	return nil
+}
+
+func (t *turn) admit() {
+	t.lane.queue.Remove(t.place)
+	t.admitted = true
+	close(t.ready)
+}
+
+// leaveLane gives c's room to the next in line.
+func (c *claim) leaveLane() {
+	ln := c.lane
+	if ln == nil {
+		return
+	}
+	c.lane = nil
+	if t := ln.next(); t != nil {
+		t.yield = c.held && ln.id.class == exclusiveLane
+		t.admit()
+		return
+	}
+	if ln.inside--; ln.inside == 0 {
+		delete(c.l.lanes, ln.id)
+	}
+}
+
+// handOff passes h's lock to the next local waiter with no round trip, if that
+// is safe and does not keep other processes out for too long.
+func (h *hold) handOff(now time.Time) bool {
+	if len(h.claims) != 1 || h.lost != nil {
+		return false
+	}
+	c := h.claims[0]
+	if c.lane == nil { // not exclusive, or fair
+		return false
+	}
+	t := c.lane.next()
+	if t == nil || !renewable(h.spec) || !renewable(t.hold.spec) || h.spec.Lease != t.hold.spec.Lease {
+		return false
+	}
+	if c.inDoubt() || c.deadline.Sub(now) < c.span/2 {
+		return false
+	}
+	if c.handOffs >= maxHandOffs || now.Sub(c.granted) >= maxHandOffTime {
+		return false
+	}
+	c.handOffs++
+	h.claims = nil
+	c.hold, t.handed = t.hold, c
+	t.admit()
+	return true
+}
+
+func renewable(spec *lockers.Spec) bool { return !spec.NoRenew && spec.Hold == 0 }

@@ -1,0 +1,255 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// opTimeout bounds one call of the driver, where its client lets it.
+	opTimeout = 5 * time.Second
+	// senderSpacing is the round-trip time that justifies one more batch in flight.
+	senderSpacing = 250 * time.Microsecond
+	// minStall is the least time after which a batch stops holding up the next.
+	minStall = 15 * time.Millisecond
+)
+
+// errNotSent is the result of an op that was dropped before the driver saw it.
+var errNotSent = errors.New("not sent")
+
+// A flight is a group of ops whose results are awaited together.
+type flight struct {
+	ops     []Op
+	claims  []*claim // one for each op
+	pending atomic.Int32
+	dropped atomic.Bool // nobody wants the ops that have not been sent
+	done    chan struct{}
+	then    func() // called instead of closing done, if set
+
+	oneOp    [1]Op
+	oneClaim [1]*claim
+}
+
+// newFlight makes an op of the given kind for each claim.
+func newFlight(kind Kind, claims ...*claim) *flight {
+	f := &flight{done: make(chan struct{})}
+	f.ops, f.claims = f.oneOp[:0], f.oneClaim[:0]
+	f.claims = append(f.claims, claims...)
+	if len(claims) > 1 {
+		f.ops = make([]Op, 0, len(claims))
+	}
+	for _, c := range claims {
+		f.ops = append(f.ops, Op{Kind: kind, Key: c.key, Token: c.token, Spec: c.spec, flight: f})
+	}
+	return f
+}
+
+// send queues the ops, of which there is at least one. It does not block.
+func (f *flight) send() *flight {
+	f.pending.Store(int32(len(f.ops)))
+	for from, to := 0, 1; from < len(f.ops); to++ {
+		r := f.claims[from].route
+		if to < len(f.ops) && f.claims[to].route == r {
+			continue
+		}
+		if f.ops[from].Kind == Renew {
+			r.renewals.submit(f.ops[from:to])
+		} else {
+			r.calls.submit(f.ops[from:to])
+		}
+		from = to
+	}
+	return f
+}
+
+// failure returns the first error among the results.
+func (f *flight) failure() error {
+	for i := range f.ops {
+		if err := f.ops[i].Err; err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (op *Op) finish() {
+	switch f := op.flight; {
+	case f.pending.Add(-1) > 0:
+	case f.then != nil:
+		f.then()
+	default:
+		close(f.done)
+	}
+}
+
+// A pipe carries ops to the driver by group commit: what queues up while one
+// batch is in flight goes out as the next. Callers never do the I/O themselves,
+// so they can leave on time whatever the driver's client does.
+type pipe struct {
+	l    *Locker
+	kick chan struct{} // wakes the parked sender
+
+	mu       sync.Mutex
+	queue    []*Op
+	busy     int           // senders at work
+	stalled  int           // those of them that the stall timer has given up on
+	epoch    int           // how often it has
+	parked   bool          // one sender is kept, for its grown stack
+	floor    time.Duration // about the shortest recent round trip
+	lastSend time.Time
+	watching bool // the stall timer is set
+}
+
+func newPipe(l *Locker) *pipe { return &pipe{l: l, kick: make(chan struct{}, 1)} }
+
+func (p *pipe) submit(ops []Op) {
+	if p.l.cfg.Batch == 0 {
+		for i := range ops {
+			p.l.senders.Go(func() { p.carry([]*Op{&ops[i]}, time.Now()) })
+		}
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	waiting := len(p.queue) > 0
+	for i := range ops {
+		p.queue = append(p.queue, &ops[i])
+	}
+	if !waiting { // otherwise a sender or the stall timer is already on its way
+		p.dispatch()
+	}
+}
+
+// dispatch finds a sender for the queue. Near the server one batch at a time
+// makes for the largest batches; far from it, a queued op would idle for half a
+// round trip, so more fly at once.
+func (p *pipe) dispatch() {
+	width := 1 + int(p.floor/senderSpacing)
+	if p.busy-p.stalled >= width || p.busy >= p.l.cfg.Senders {
+		p.watch()
+		return
+	}
+	p.busy++
+	if p.parked {
+		p.parked = false
+		p.kick <- struct{}{}
+		return
+	}
+	p.l.senders.Go(p.run)
+}
+
+// watch sees to it that one silent connection does not hold up the queue.
+func (p *pipe) watch() {
+	if p.watching {
+		return
+	}
+	p.watching = true
+	patience := max(minStall, 2*p.floor)
+	time.AfterFunc(patience, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.watching = false
+		if len(p.queue) == 0 || p.l.ctx.Err() != nil {
+			return
+		}
+		if time.Since(p.lastSend) >= patience {
+			p.stalled = p.busy
+			p.epoch++
+		}
+		p.dispatch()
+	})
+}
+
+// run is a sender. It is counted in busy except while it is parked.
+func (p *pipe) run() {
+	var batch []*Op
+	for {
+		if p.l.active.Load() > 1 {
+			runtime.Gosched() // callers that are ready to run join this batch
+		}
+		p.mu.Lock()
+		if len(p.queue) == 0 {
+			if !p.park() {
+				return
+			}
+			continue
+		}
+		n := min(len(p.queue), p.l.cfg.Batch)
+		batch = append(batch[:0], p.queue[:n]...)
+		clear(p.queue[:n])
+		if n == len(p.queue) && cap(p.queue) <= p.l.cfg.Batch {
+			p.queue = p.queue[:0]
+		} else if p.queue = p.queue[n:]; len(p.queue) > 0 {
+			p.dispatch()
+		} else {
+			p.queue = nil
+		}
+		epoch, sent := p.epoch, time.Now()
+		p.lastSend = sent
+		p.mu.Unlock()
+
+		p.carry(batch, sent)
+		clear(batch)
+
+		took := time.Since(sent)
+		p.mu.Lock()
+		if epoch != p.epoch {
+			p.stalled = max(p.stalled-1, 0)
+		}
+		p.floor = min(took, p.floor+p.floor/8+10*time.Microsecond)
+		p.mu.Unlock()
+	}
+}
+
+// park unlocks p.mu and reports whether the sender has been given more work.
+func (p *pipe) park() bool {
+	p.busy--
+	p.stalled = min(p.stalled, p.busy)
+	spare := p.parked
+	p.parked = true
+	p.mu.Unlock()
+	if spare {
+		return false
+	}
+	select {
+	case <-p.kick:
+		return true
+	case <-p.l.ctx.Done():
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.parked {
+		p.parked = false
+		return false
+	}
+	<-p.kick // it was kicked as the engine stopped
+	return true
+}
+
+// carry has the driver do the ops that are still wanted.
+func (p *pipe) carry(batch []*Op, sent time.Time) {
+	stopped := p.l.ctx.Err() != nil
+	wanted := batch[:0]
+	for _, op := range batch {
+		if stopped || op.flight.dropped.Load() {
+			op.Err = errNotSent
+			op.finish()
+			continue
+		}
+		op.sent = sent
+		wanted = append(wanted, op)
+	}
+	if len(wanted) == 0 {
+		return
+	}
+	ctx, cancel := context.WithDeadline(p.l.ctx, sent.Add(opTimeout))
+	p.l.driver.Do(ctx, wanted)
+	cancel()
+	for _, op := range wanted {
+		op.finish()
+	}
+}

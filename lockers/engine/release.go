@@ -1,0 +1,136 @@
+package engine
+
+import (
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+const (
+	// releasePatience is how long a caller waits for its release to be confirmed.
+	releasePatience = 2 * time.Second
+	// briefPatience replaces it when the server may already be silent.
+	briefPatience = 50 * time.Millisecond
+
+	minBackoff = 5 * time.Millisecond
+	maxBackoff = 500 * time.Millisecond
+)
+
+var errNoAnswer = errors.New("no answer in time")
+
+// sendRelease gives back the ended claims that the server may know of, keeping
+// those that it granted until keepUntil. It returns nil if there are none.
+func sendRelease(claims []*claim, keepUntil time.Time) *flight {
+	unknown := func(c *claim) bool { return !c.onServer }
+	if slices.ContainsFunc(claims, unknown) {
+		claims = slices.DeleteFunc(slices.Clone(claims), unknown)
+	}
+	if len(claims) == 0 {
+		return nil
+	}
+	f := newFlight(Release, claims...)
+	if !keepUntil.IsZero() {
+		keep := max(time.Until(keepUntil), 0)
+		for i := range f.ops {
+			f.ops[i].TTL = keep
+		}
+	}
+	return f.send()
+}
+
+// awaitRelease waits for f until the given time. What is unconfirmed by then is
+// retried in the background.
+func (l *Locker) awaitRelease(f *flight, keepUntil, until time.Time) error {
+	if f == nil {
+		return nil
+	}
+	failure := errNoAnswer
+	var lost error
+	if waitUntil(f.done, until) {
+		failure = f.failure()
+		for i, c := range f.claims {
+			// Past the deadline the key may have run out after the body, not under it.
+			if op := &f.ops[i]; op.Err == nil && !op.OK && time.Now().Before(c.deadline) {
+				lost = errGone
+			}
+		}
+	}
+	if failure != nil {
+		confirmed := make(chan struct{})
+		l.cleanup.Go(func() {
+			if l.retryRelease(f, keepUntil) {
+				close(confirmed)
+			}
+		})
+		if !waitUntil(confirmed, until) && lost == nil {
+			return unavailable(failure)
+		}
+	}
+	return lost
+}
+
+// releaseLater gives ended claims back in the background. If a try is still in
+// flight it waits for that first, since a release that overtook it would miss
+// the grant. The channel is closed when the work is over.
+func (l *Locker) releaseLater(try *flight, claims []*claim, keepUntil time.Time) <-chan struct{} {
+	over := make(chan struct{})
+	l.cleanup.Go(func() {
+		defer close(over)
+		if try != nil {
+			if !l.awaitFlight(try) {
+				return
+			}
+			for i, c := range try.claims {
+				c.onServer = c.onServer || try.ops[i].mayBeOnServer()
+			}
+		}
+		if f := sendRelease(claims, keepUntil); f != nil {
+			l.retryRelease(f, keepUntil)
+		}
+	})
+	return over
+}
+
+// retryRelease repeats the ops of f that fail, until the server would have
+// dropped the claims by itself. It reports whether all were confirmed.
+func (l *Locker) retryRelease(f *flight, keepUntil time.Time) bool {
+	spec := f.claims[0].spec
+	giveUp := time.Now().Add(max(spec.Lease, spec.Hold))
+	for failures := 0; l.awaitFlight(f); failures++ {
+		var failed []*claim
+		for i, c := range f.claims {
+			if f.ops[i].Err != nil {
+				failed = append(failed, c)
+			}
+		}
+		if len(failed) == 0 {
+			return true
+		}
+		if !l.cfg.Sessions && time.Now().After(giveUp) {
+			break
+		}
+		if waitUntil(l.ctx.Done(), time.Now().Add(backoff(failures))) {
+			break
+		}
+		f = sendRelease(failed, keepUntil)
+	}
+	return false
+}
+
+// awaitFlight reports whether f finished before the engine stopped.
+func (l *Locker) awaitFlight(f *flight) bool {
+	select {
+	case <-f.done:
+		return true
+	case <-l.ctx.Done():
+		return false
+	}
+}
+
+func backoff(failures int) time.Duration {
+	return jitter(min(minBackoff<<min(failures, 10), maxBackoff))
+}
+
+// jitter returns between three quarters of d and all of it.
+func jitter(d time.Duration) time.Duration { return d - rand.N(d/4+1) }

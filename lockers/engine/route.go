@@ -1,0 +1,68 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sony/gobreaker/v2"
+)
+
+const (
+	// The breaker opens once tripCount tries in a row have failed over tripTime,
+	// so that one broken batch, however large, does not open it.
+	tripCount = 3
+	tripTime  = time.Second
+	// probeInterval is how long it stays open before it lets one call try.
+	probeInterval = 250 * time.Millisecond
+)
+
+// errNoVerdict is reported to the breaker for a try that says nothing of the
+// server's health.
+var errNoVerdict = errors.New("no verdict")
+
+// A route is the way to one server. Renewals have a pipe of their own, so no
+// crowd of callers delays them. Only first tries pass through the breaker.
+type route struct {
+	calls, renewals *pipe
+	breaker         *gobreaker.TwoStepCircuitBreaker[struct{}]
+}
+
+// routeFor is called with l.mu held.
+func (l *Locker) routeFor(key string) *route {
+	var name string
+	if l.router != nil {
+		name = l.router.Route(key)
+	}
+	r := l.routes[name]
+	if r == nil {
+		r = &route{calls: newPipe(l), renewals: newPipe(l), breaker: newBreaker()}
+		l.routes[name] = r
+	}
+	return r
+}
+
+func newBreaker() *gobreaker.TwoStepCircuitBreaker[struct{}] {
+	var failingSince time.Time // guarded by the breaker's mutex
+	return gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
+		Timeout: probeInterval,
+		ReadyToTrip: func(counts gobreaker.Counts) bool {
+			if counts.ConsecutiveFailures == 1 {
+				failingSince = time.Now()
+			}
+			return counts.ConsecutiveFailures >= tripCount && time.Since(failingSince) >= tripTime
+		},
+		IsExcluded: func(err error) bool {
+			return errors.Is(err, errNoVerdict) || errors.Is(err, ErrUnfit)
+		},
+	})
+}
+
+// breakerOpen explains a refusal by the breaker.
+func breakerOpen(lastFailure error) error {
+	err := fmt.Errorf("it has been failing for over %v, so the circuit breaker is open", tripTime)
+	if lastFailure != nil {
+		err = fmt.Errorf("%w: %w", err, lastFailure)
+	}
+	return unavailable(err)
+}
