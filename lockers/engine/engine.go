@@ -33,9 +33,9 @@ type Locker struct {
 	stop     context.CancelFunc
 	closing  chan struct{}
 	closed   chan struct{}
-	closeErr error          // set before closed is closed
-	cleanup  sync.WaitGroup // releases that no caller waits for
-	senders  sync.WaitGroup
+	closeErr error // set before closed is closed
+	cleanup  crew  // releases that no caller waits for
+	senders  crew
 
 	// mu guards the fields below and every lane, claim and hold. Nothing waits
 	// for I/O under it, so a loss is never reported late for its sake.
@@ -161,31 +161,10 @@ func (l *Locker) Close(ctx context.Context) error {
 // shutDown runs once, when Close has been called and nothing is held.
 func (l *Locker) shutDown() {
 	defer close(l.closed)
-	waitAtMost(&l.cleanup, closeGrace)
+	l.cleanup.wait(closeGrace)
 	l.stop()
 	l.closeErr = l.driver.Close()
-	waitAtMost(&l.senders, closeGrace)
-}
-
-func waitAtMost(wg *sync.WaitGroup, d time.Duration) {
-	done := make(chan struct{})
-	go func() {
-		wg.Wait()
-		close(done)
-	}()
-	waitUntil(done, time.Now().Add(d))
-}
-
-// waitUntil reports whether done was closed before the time was up.
-func waitUntil(done <-chan struct{}, until time.Time) bool {
-	timer := time.NewTimer(time.Until(until))
-	defer timer.Stop()
-	select {
-	case <-done:
-		return true
-	case <-timer.C:
-		return false
-	}
+	l.senders.wait(closeGrace)
 }
 
 // unavailable wraps a driver's error. It keeps only the text: a timeout of the
