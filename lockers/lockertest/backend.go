@@ -22,8 +22,9 @@ type Backend struct {
 	// once for each check, and its result stands for all of that check's clients.
 	InProcess bool
 
-	// Lease is the lease used where a check waits for one to run out: the shortest
-	// that the backend keeps reliably on a busy machine. The default is 600 ms.
+	// Lease is the shortest lease that the backend takes. Checks that wait for a
+	// lease to run out use it, or one second if that is longer and the lease is not
+	// fixed, so that a busy machine does not fail them.
 	Lease time.Duration
 
 	// FixedLease is true if the backend takes no lease but Lease, as when it is a

@@ -108,3 +108,10 @@ func (c *Caller) Acquire(ctx context.Context, l lockers.Locker, spec *lockers.Sp
 	}
 	return &Holder{lock, c}, nil
 }
+
+// count returns the number of calls of Interrupt so far.
+func (c *Caller) count() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.causes)
+}
