@@ -1,0 +1,230 @@
+package redisx
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/taglock/taglock/lockers/engine"
+)
+
+const (
+	// DefaultReplicaGrace outlasts the 8 s for which Sentinel leaves a replaced
+	// primary writable, and is a third of the default lease.
+	DefaultReplicaGrace = 10 * time.Second
+
+	viewLife      = time.Second
+	maxAckTimeout = 500 * time.Millisecond
+	// A healthy replica reports once a second, so its lag reads 0 or 1.
+	healthyLag = time.Second
+)
+
+// Policy says what a server must promise.
+type Policy struct {
+	// AllowEviction accepts a server that may evict keys, or will not say.
+	AllowEviction bool
+	// ReplicaGrace is how long a silent or vanished replica is still waited for.
+	// With 0, no replica ever is.
+	ReplicaGrace time.Duration
+}
+
+// A Node is one primary, or whichever Sentinel names, and what is known of it.
+// It starts no goroutine and needs no closing.
+type Node struct {
+	client     *redis.Client
+	policy     Policy
+	ackTimeout time.Duration
+
+	mu   sync.Mutex // orders the writers of view
+	view atomic.Pointer[view]
+}
+
+// A view is what a server last said of itself. It is never changed.
+type view struct {
+	taken    time.Time
+	unfit    error
+	blind    bool      // INFO is denied
+	replica  bool      // the server is itself a replica
+	history  string    // replication ID: changes with a restart or a promotion
+	replicas int       // acknowledgements that a durable write needs
+	missing  time.Time // since when the server has listed fewer than that
+}
+
+func (v *view) stale() bool { return time.Since(v.taken) > viewLife }
+
+// NewNode does no I/O.
+func NewNode(client *redis.Client, policy Policy) *Node {
+	n := &Node{client: client, policy: policy, ackTimeout: maxAckTimeout}
+	if limit := client.Options().ReadTimeout; limit > 0 {
+		// WAIT with a timeout of 0 would never end.
+		n.ackTimeout = max(min(maxAckTimeout, limit/2), time.Millisecond)
+	}
+	return n
+}
+
+// Client returns the client that the node was made with.
+func (n *Node) Client() *redis.Client { return n.client }
+
+// Ping asks the server whether it is fit to keep locks.
+func (n *Node) Ping(ctx context.Context) error {
+	if err := n.probe(ctx); err != nil {
+		return err
+	}
+	v := n.view.Load()
+	if v.replica {
+		return errors.New("the Redis server is a replica: connect to its primary")
+	}
+	return v.unfit
+}
+
+// Fit returns an error if the server must not grant locks. It does I/O only on
+// first use and while the server is unfit; [Node.Run] keeps the answer fresh.
+func (n *Node) Fit(ctx context.Context) error {
+	if v := n.view.Load(); v == nil || v.unfit != nil && v.stale() {
+		if err := n.probe(ctx); err != nil {
+			return err
+		}
+	}
+	return n.view.Load().unfit
+}
+
+// A survey is the commands that make a view. CONFIG is not among them, as
+// managed servers deny it.
+type survey struct {
+	memory, replication, acks *redis.Cmd
+}
+
+func (n *Node) survey(ctx context.Context, pipe redis.Pipeliner, blind bool) *survey {
+	s := &survey{memory: pipe.Do(ctx, "info", "memory"), replication: pipe.Do(ctx, "info", "replication")}
+	if blind {
+		// Returns at once, with the replicas that have this connection's writes.
+		s.acks = pipe.Do(ctx, "wait", 0, 1)
+	}
+	return s
+}
+
+func (n *Node) probe(ctx context.Context) error {
+	pipe := n.client.Pipeline()
+	s := n.survey(ctx, pipe, true)
+	_ = pipe.Process(ctx, once{redis.NewCmd(ctx, "ping")}) // the engine does the retrying
+	_, _ = pipe.Exec(ctx)                                  // each command has its own error
+	_, err := n.learn(s)
+	return err
+}
+
+// learn makes a new view from the replies to a survey.
+func (n *Node) learn(s *survey) (*view, error) {
+	memory, memoryErr := s.memory.Text()
+	replication, replicationErr := s.replication.Text()
+	for _, err := range []error{memoryErr, replicationErr} {
+		if err != nil && !denied(err) {
+			return nil, Classify(err)
+		}
+	}
+	v := &view{
+		taken:   time.Now(),
+		blind:   replicationErr != nil,
+		replica: field(replication, "role") == "slave",
+		history: field(replication, "master_replid"),
+	}
+	if !n.policy.AllowEviction {
+		v.unfit = checkEviction(field(memory, "maxmemory_policy"))
+	}
+	lags := replicaLags(replication)
+	if v.blind && s.acks != nil {
+		acked, _ := s.acks.Int() // with WAIT denied too, no replica can be seen
+		lags = make([]time.Duration, max(acked, 0))
+	}
+
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.policy.ReplicaGrace > 0 {
+		v.countReplicas(n.view.Load(), lags, n.policy.ReplicaGrace)
+	}
+	n.view.Store(v)
+	return v, nil
+}
+
+// countReplicas decides how many replicas to wait for, given how long each of
+// those online has been silent.
+//
+// To a primary, a dead replica looks like one that has been promoted in its
+// place. So a replica still counts for a grace period after it falls silent or
+// vanishes, which gives a fail-over time to reach this client. While another
+// replica answers, the primary is not cut off, and a third of that is enough.
+func (v *view) countReplicas(last *view, lags []time.Duration, grace time.Duration) {
+	for _, lag := range lags {
+		if lag <= healthyLag {
+			grace /= 3
+			break
+		}
+	}
+	for _, lag := range lags {
+		if lag <= max(grace, healthyLag) {
+			v.replicas++
+		}
+	}
+	if last == nil || last.history != v.history || len(lags) >= last.replicas {
+		return
+	}
+	since := last.missing
+	if since.IsZero() {
+		since = v.taken
+	}
+	if v.taken.Sub(since) < grace {
+		v.replicas, v.missing = last.replicas, since
+	}
+}
+
+// amend replaces the view with a changed copy.
+func (n *Node) amend(change func(*view)) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	v := *n.view.Load()
+	change(&v)
+	n.view.Store(&v)
+}
+
+func (n *Node) expire()     { n.amend(func(v *view) { v.taken = time.Time{} }) }
+func (n *Node) allPresent() { n.amend(func(v *view) { v.missing = time.Time{} }) }
+
+func checkEviction(policy string) error {
+	switch policy {
+	case "noeviction":
+		return nil
+	case "":
+		return fmt.Errorf("%w: INFO is denied or does not show whether Redis may evict held locks: allow +info, or accept the risk with AllowEviction()", engine.ErrUnfit)
+	default:
+		return fmt.Errorf("%w: with maxmemory-policy %q, Redis may evict held locks: set it to noeviction, or accept the risk with AllowEviction()", engine.ErrUnfit, policy)
+	}
+}
+
+// field returns the value of one line of INFO, or "".
+func field(info, name string) string {
+	_, rest, _ := strings.Cut(info, "\n"+name+":")
+	value, _, _ := strings.Cut(rest, "\n")
+	return strings.TrimSpace(value)
+}
+
+// replicaLags reads lines such as "slave0:ip=…,state=online,offset=7,lag=0".
+// A replica that is still copying the data set can neither acknowledge nor
+// take over.
+func replicaLags(info string) []time.Duration {
+	var lags []time.Duration
+	for line := range strings.Lines(info) {
+		if strings.HasPrefix(line, "slave") && strings.Contains(line, "state=online") {
+			_, rest, _ := strings.Cut(line, "lag=")
+			text, _, _ := strings.Cut(strings.TrimSpace(rest), ",")
+			seconds, _ := strconv.Atoi(text) // a server that gives no lag is waited for
+			lags = append(lags, time.Duration(seconds)*time.Second)
+		}
+	}
+	return lags
+}
