@@ -50,8 +50,8 @@ type Spec struct {
 	Wait time.Duration
 	// Lease is how long a dead holder blocks others. It is positive.
 	Lease time.Duration
-	// LeaseSet is true if the user chose Lease for this function, and false if
-	// it is a default that a backend with sessions may replace.
+	// LeaseSet is true if the user chose Lease, and false if it is the built-in
+	// default, which a backend with sessions may replace.
 	LeaseSet bool
 	// NoRenew makes Lease a hard limit: the lock is lost when it has passed.
 	NoRenew bool

@@ -206,6 +206,9 @@ func (w *waiter) contend(index int) error {
 		if w.expired() || errors.Is(op.Err, ErrUnfit) {
 			return w.verdict()
 		}
+		if op.Err != nil && !w.refused && c.route.isOpen() {
+			return breakerOpen(op.Err)
+		}
 		if err := w.announce(index); err != nil {
 			return err
 		}

@@ -38,7 +38,8 @@ type claim struct {
 
 	span      time.Duration // how long one confirmation is good for
 	confirmed time.Time     // when the latest confirmed op was sent
-	doubted   time.Time     // when there was last reason to check
+	doubted   uint64        // Locker.doubts at the last reason to check
+	checked   uint64        // and at the latest confirmed op
 	deadline  time.Time     // the server has the claim at least until then, plus a margin
 	renewAt   time.Time
 	renewing  int // renewals in flight
@@ -117,7 +118,7 @@ func (c *claim) confirm(op *Op) {
 	if op.sent.Before(c.confirmed) {
 		return
 	}
-	c.confirmed = op.sent
+	c.confirmed, c.checked = op.sent, max(c.checked, op.doubts)
 	c.deadline = op.sent.Add(valid - lockers.DriftMargin(c.span))
 
 	// Renewals fall on a grid, so that many locks share a batch.
@@ -128,11 +129,11 @@ func (c *claim) confirm(op *Op) {
 	}
 }
 
-func (c *claim) inDoubt() bool { return c.doubted.After(c.confirmed) }
+func (c *claim) inDoubt() bool { return c.doubted > c.checked }
 
 // doubt has the claim checked with the server at once.
 func (c *claim) doubt(now time.Time) {
-	c.doubted = now
+	c.doubted = c.l.doubts.Add(1)
 	if c.held && !c.lost && c.renewing < 2 {
 		c.renew(now)
 		c.arm(now)

@@ -123,6 +123,7 @@ type Op struct {
 
 	flight *flight
 	sent   time.Time
+	doubts uint64 // Locker.doubts when it was sent
 }
 
 // ErrUnfit marks an [Op.Err] that asking again will not mend, such as a wrong

@@ -42,6 +42,7 @@ type Locker struct {
 	mu        sync.Mutex
 	active    atomic.Int64 // requests and holds; also read without mu, as a hint
 	isClosing bool
+	doubts    atomic.Uint64 // orders reasons to check against ops, as no clock is fine enough to
 	tokens    uint64
 	claims    map[string]*claim // by token
 	lanes     map[laneID]*lane

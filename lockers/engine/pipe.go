@@ -232,7 +232,7 @@ func (p *pipe) park() bool {
 
 // carry has the driver do the ops that are still wanted.
 func (p *pipe) carry(batch []*Op, sent time.Time) {
-	stopped := p.l.ctx.Err() != nil
+	stopped, doubts := p.l.ctx.Err() != nil, p.l.doubts.Load()
 	wanted := batch[:0]
 	for _, op := range batch {
 		if stopped || op.flight.dropped.Load() {
@@ -240,7 +240,7 @@ func (p *pipe) carry(batch []*Op, sent time.Time) {
 			op.finish()
 			continue
 		}
-		op.sent = sent
+		op.sent, op.doubts = sent, doubts
 		wanted = append(wanted, op)
 	}
 	if len(wanted) == 0 {

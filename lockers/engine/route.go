@@ -58,6 +58,8 @@ func newBreaker() *gobreaker.TwoStepCircuitBreaker[struct{}] {
 	})
 }
 
+func (r *route) isOpen() bool { return r.breaker.State() == gobreaker.StateOpen }
+
 // breakerOpen explains a refusal by the breaker.
 func breakerOpen(lastFailure error) error {
 	err := fmt.Errorf("it has been failing for over %v, so the circuit breaker is open", tripTime)
