@@ -92,7 +92,16 @@ func (n *Node) Fit(ctx context.Context) error {
 			return err
 		}
 	}
-	return n.view.Load().unfit
+	return n.Unfit()
+}
+
+// Unfit is [Node.Fit] by what is known already. Ask it after [Node.Run], which
+// may have learned more.
+func (n *Node) Unfit() error {
+	if v := n.view.Load(); v != nil {
+		return v.unfit
+	}
+	return nil
 }
 
 // A survey is the commands that make a view. CONFIG is not among them, as
