@@ -27,15 +27,26 @@ type batch []entry
 type entry struct {
 	*engine.Op
 	id [16]byte
+	// key and method are left empty where the server would not store them.
+	key, method string
 }
 
 func newBatch(ops []*engine.Op) batch {
 	b := make(batch, len(ops))
 	for i, op := range ops {
 		sum := sha256.Sum256([]byte(op.Key))
-		b[i] = entry{op, [16]byte(sum[:])}
+		b[i] = entry{Op: op, id: [16]byte(sum[:])}
 	}
 	slices.SortStableFunc(b, func(x, y entry) int { return bytes.Compare(x.id[:], y.id[:]) })
+	first := 0 // of the ops on one key; it is the one that creates the row
+	for i, e := range b {
+		if e.id != b[first].id {
+			first = i
+		}
+		if e.Kind == engine.Acquire {
+			b[first].key, b[i].method = e.Key, e.Spec.Method
+		}
+	}
 	return b
 }
 
@@ -63,10 +74,10 @@ var columns = [...]func([]byte, *entry) []byte{
 	func(sql []byte, e *entry) []byte { return hex.AppendEncode(sql, e.id[:]) },
 	func(sql []byte, e *entry) []byte { return append(sql, kindCodes[e.Kind]) },
 	func(sql []byte, e *entry) []byte {
-		return append(hex.AppendEncode(append(sql, '"'), []byte(e.Key)), '"')
+		return append(hex.AppendEncode(append(sql, '"'), []byte(e.key)), '"')
 	},
 	func(sql []byte, e *entry) []byte { return appendName(sql, e.Token) },
-	func(sql []byte, e *entry) []byte { return appendName(sql, e.Spec.Method) },
+	func(sql []byte, e *entry) []byte { return appendName(sql, e.method) },
 	func(sql []byte, e *entry) []byte { return strconv.AppendInt(sql, mode(e.Spec), 10) },
 	func(sql []byte, e *entry) []byte { return appendMillis(sql, e.TTL) },
 	func(sql []byte, e *entry) []byte { return appendMillis(sql, e.Place) },

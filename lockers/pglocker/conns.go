@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
@@ -36,6 +38,11 @@ func newConns(cfg *pgxpool.Config) (*conns, error) {
 	cfg.PingTimeout = cmp.Or(cfg.PingTimeout, pingTimeout)
 	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, connectTimeout)
 	cfg.ConnConfig.Tracer, cfg.ConnConfig.OnNotification = nil, nil
+	// A commit that is cancelled while it waits for a standby reports success, so
+	// a query that has been given up on must not be read to its end.
+	cfg.ConnConfig.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
+		return &pgconn.DeadlineContextWatcherHandler{Conn: conn.Conn()}
+	}
 
 	// Left alone, pgx drains a broken connection for 15 s, and it fills a place in the pool.
 	beforeClose := cfg.BeforeClose

@@ -48,7 +48,7 @@ CREATE OR REPLACE FUNCTION "public".taglock_apply_v1(
     polling boolean,  -- true if notifications do not reach the caller
     ids     uuid[],
     kinds   "char"[], -- a: acquire, n: renew, r: release, f: fence
-    keys    text[],   -- in hexadecimal
+    keys    text[],   -- in hexadecimal; needed only for a row that may be created
     tokens  text[],
     methods text[],
     modes   integer[], -- as taglock_locks.permits
@@ -70,6 +70,7 @@ AS $$
 DECLARE
     ms      CONSTANT interval := interval '1 millisecond';
     began   CONSTANT timestamptz := clock_timestamp();
+    total   CONSTANT integer := cardinality(ids);
     clock   timestamptz;
     done    uuid[];  -- keys whose first operation needs no more work
     durable boolean; -- the batch made a promise that must survive a crash
@@ -86,19 +87,19 @@ DECLARE
     shorter boolean;
     pause   interval;
 BEGIN
-    results := array_fill(1, ARRAY[cardinality(ids)]);
+    results := array_fill(1, ARRAY[total]);
     woken := '{}';
 
     -- Lock or create every key's row. Only this statement waits for other batches,
     -- and all take their rows in one order, so they cannot deadlock. An acquire
-    -- that finds no row is granted here.
+    -- that finds no row is granted here. (In a select list, unnest copies nothing.)
     WITH created AS (
         INSERT INTO "public".taglock_locks AS l (id, granted, permits, key, method, holders, expiries)
         SELECT o.id, began, o.mode, decode(o.key, 'hex'), o.method,
                CASE o.kind WHEN 'a' THEN ARRAY[o.token] ELSE '{}' END,
                CASE o.kind WHEN 'a' THEN ARRAY[began + o.ttl * ms] ELSE '{}' END
-        FROM unnest(ids, kinds, keys, tokens, methods, modes, ttls)
-             WITH ORDINALITY AS o(id, kind, key, token, method, mode, ttl, i)
+        FROM (SELECT unnest(ids), unnest(kinds), unnest(keys), unnest(tokens), unnest(methods), unnest(modes),
+                     unnest(ttls), generate_series(1, total)) AS o(id, kind, key, token, method, mode, ttl, i)
         WHERE o.id IS DISTINCT FROM ids[o.i - 1]
         ON CONFLICT (id) DO UPDATE SET permits = l.permits WHERE false
         RETURNING l.id, cardinality(l.holders) AS held
@@ -117,7 +118,8 @@ BEGIN
     IF 'r' = ANY (kinds) THEN
         WITH freed AS (
             DELETE FROM "public".taglock_locks l
-            USING unnest(ids, kinds, tokens, ttls) WITH ORDINALITY AS o(id, kind, token, ttl, i)
+            USING (SELECT unnest(ids), unnest(kinds), unnest(tokens), unnest(ttls), generate_series(1, total))
+                AS o(id, kind, token, ttl, i)
             WHERE o.kind = 'r' AND o.ttl = 0
               AND o.id IS DISTINCT FROM ids[o.i - 1] AND o.id IS DISTINCT FROM ids[o.i + 1]
               AND l.id = o.id AND l.holders = ARRAY[o.token] AND l.expiries[1] > clock
@@ -129,7 +131,8 @@ BEGIN
     IF 'n' = ANY (kinds) THEN
         WITH renewed AS (
             UPDATE "public".taglock_locks l SET expiries[1] = clock + o.ttl * ms
-            FROM unnest(ids, kinds, tokens, ttls) WITH ORDINALITY AS o(id, kind, token, ttl, i)
+            FROM (SELECT unnest(ids), unnest(kinds), unnest(tokens), unnest(ttls), generate_series(1, total))
+                AS o(id, kind, token, ttl, i)
             WHERE o.kind = 'n'
               AND o.id IS DISTINCT FROM ids[o.i - 1] AND o.id IS DISTINCT FROM ids[o.i + 1]
               AND l.id = o.id AND l.holders = ARRAY[o.token] AND l.expiries[1] > clock
@@ -139,7 +142,7 @@ BEGIN
     END IF;
 
     -- The rest go one by one. A key's row is read before its first and written after its last.
-    IF cardinality(done) < cardinality(ids) THEN
+    IF cardinality(done) < total THEN
         FOR op IN
             SELECT * FROM unnest(ids, kinds, tokens, methods, modes, ttls, places)
                  WITH ORDINALITY AS o(id, kind, token, method, mode, ttl, place, i)
