@@ -195,6 +195,8 @@ function verbs.renew(key, _, holders, value, ttl)
     return owner == token and call('PEXPIRE', key, ttl) or 0
   end
   if not (shares(mode, held) and holdsShare(holders, value)) then return 0 end
+  -- A server that is out of memory refuses ZADD as a script's first write only.
+  call('PEXPIRE', key, call('PTTL', key) + 1)
   share(key, holders, mode, value, ttl)
   return 1
 end

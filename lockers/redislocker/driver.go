@@ -171,8 +171,9 @@ func (d *singleDriver) Ping(ctx context.Context) error {
 	if err := d.node.Ping(ctx); err != nil {
 		return err
 	}
-	// A server that will not say shows it on first use.
-	if info, _ := d.client.Info(ctx, "cluster").Result(); strings.Contains(info, "cluster_enabled:1") {
+	pipe := d.client.Pipeline() // has its own pool, which the application does not exhaust
+	info := pipe.Info(ctx, "cluster")
+	if _, err := pipe.Exec(ctx); err == nil && strings.Contains(info.Val(), "cluster_enabled:1") {
 		return errClusterNode
 	}
 	return nil
