@@ -89,8 +89,10 @@ func (d *driver) Ping(ctx context.Context) error {
 		}()
 	}
 	p.await(ctx, p.decided)
-	p.awaitBriefly(ctx, pingLinger, p.failed)
 	// A majority would hide an unfit server until the day its vote is needed.
+	brief, cancel := context.WithTimeout(ctx, pingLinger)
+	defer cancel()
+	p.await(brief, p.failed)
 	for _, a := range p.failures {
 		if errors.Is(a.err, engine.ErrUnfit) {
 			return a.from.explain(a.err)
@@ -152,7 +154,7 @@ func (d *driver) vote(ctx context.Context, req request, waits bool) *poll {
 	}
 	p.settle(ctx)
 	if !waits && p.rejected() {
-		p.awaitBriefly(ctx, linger, func() bool { return p.yes > 0 })
+		p.awaitBriefly(ctx, func() bool { return p.yes > 0 })
 	}
 	b.close(p.carried())
 	return p

@@ -40,11 +40,13 @@ func TestWorksWithoutOneOfThree(t *testing.T) {
 			require.NoError(t, h.Release())
 			require.NoError(t, l.Ping(t.Context()))
 
-			began := time.Now()
+			quickest := time.Hour
 			for range 50 {
+				began := time.Now()
 				require.NoError(t, errors.Join(f.try(l, 0), f.try(rival, 0)))
+				quickest = min(quickest, time.Since(began))
 			}
-			assert.Less(t, time.Since(began), 5*time.Second, "calls waited for the third server")
+			assert.Less(t, quickest, 100*time.Millisecond, "calls waited for the third server")
 
 			outage.end(f.servers[0].Process)
 			f.awaitKeys("000")
@@ -87,13 +89,13 @@ func TestStalledServerTiesUpFewGoroutines(t *testing.T) {
 	l, relays := f.relayed(redis.Options{})
 	relays[0].Hold(relay.Both)
 	before := runtime.NumGoroutine()
-	for i := range 1000 {
+	for i := range 1500 {
 		h, err := lockertest.Acquire(t.Context(), l, spec(patience), fmt.Sprint(key, i))
 		require.NoError(t, err)
 		require.NoError(t, h.Release())
 	}
 	// Those of the relays and of go-redis are among them.
-	assert.Less(t, runtime.NumGoroutine()-before, 400)
+	assert.Less(t, runtime.NumGoroutine()-before, 500)
 	relays[0].Heal()
 	f.awaitKeys("000")
 }

@@ -68,12 +68,12 @@ func (p *poll) await(ctx context.Context, enough func() bool) {
 
 // awaitBriefly is await for a poll that can do without the missing answers. It
 // does not wait for servers that are known to be failing.
-func (p *poll) awaitBriefly(ctx context.Context, limit time.Duration, enough func() bool) {
+func (p *poll) awaitBriefly(ctx context.Context, enough func() bool) {
 	over := func() bool { return enough() || !p.expectsMore() }
 	if over() {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
+	ctx, cancel := context.WithTimeout(ctx, linger)
 	defer cancel()
 	p.await(ctx, over)
 }
@@ -81,7 +81,7 @@ func (p *poll) awaitBriefly(ctx context.Context, limit time.Duration, enough fun
 // settle waits for a decision, but not long for a tie-breaker.
 func (p *poll) settle(ctx context.Context) {
 	p.await(ctx, func() bool { return p.quorate() || p.decided() })
-	p.awaitBriefly(ctx, linger, p.decided)
+	p.awaitBriefly(ctx, p.decided)
 }
 
 func (p *poll) expectsMore() bool {

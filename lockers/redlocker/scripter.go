@@ -28,7 +28,7 @@ func durably(ctx context.Context) context.Context {
 // and can wait for replicas.
 type scripter struct {
 	redis.Scripter // nil: redislock calls only the two methods below
-	node           *redisx.Node
+	plain, durable *convoy
 }
 
 func (s scripter) EvalSha(ctx context.Context, digest string, keys []string, args ...any) *redis.Cmd {
@@ -51,10 +51,13 @@ func (s scripter) run(ctx context.Context, script *redisx.Script, keys []string,
 		call.Add(key)
 	}
 	call.Add(args...)
-	durable := ctx.Value(durableKey{}) != nil
+	if ctx.Value(durableKey{}) == nil {
+		_ = s.plain.run(ctx, call) // there is nothing to confirm
+		return call.Reply, call.Err
+	}
 	for repeats := 0; ; repeats++ {
-		unconfirmed := s.node.Run(ctx, durable, call)
-		if call.Err != nil || !durable || unconfirmed == nil {
+		unconfirmed := s.durable.run(ctx, call)
+		if call.Err != nil || unconfirmed == nil {
 			return call.Reply, call.Err
 		}
 		// Obtaining and refreshing can both be repeated under the same value.

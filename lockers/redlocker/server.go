@@ -18,7 +18,7 @@ import (
 const (
 	// maxInFlight bounds the commands that a stalled server can tie up, and again
 	// the renewals. Those not yet sent are dropped once nobody needs them.
-	maxInFlight = 32
+	maxInFlight = 128
 	// maxOrphans is how many unconfirmed keys a failing server may have before it
 	// is asked for no more.
 	maxOrphans = 256
@@ -81,7 +81,7 @@ type server struct {
 func newServer(ctx context.Context, number int, node *redisx.Node, seen *roster) *server {
 	s := &server{
 		ctx: ctx, number: number, node: node, roster: seen,
-		locks:    redislock.New(scripter{node: node}),
+		locks:    redislock.New(scripter{plain: newConvoy(node, false), durable: newConvoy(node, true)}),
 		calls:    make(chan struct{}, maxInFlight),
 		renewals: make(chan struct{}, maxInFlight),
 	}
