@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/taglock/taglock/internal/service"
-	"github.com/taglock/taglock/lockers"
 )
 
 // A Description is one guarded function with its settings, after defaults and
@@ -47,12 +46,8 @@ func (b *Builder) Describe() []Description {
 // String gives the method, the key and the settings in the form of a tag. It is
 // the same with and without generated code.
 func (d Description) String() string {
-	wait := d.Wait.String()
-	if d.Wait == lockers.Forever {
-		wait = "forever"
-	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s %s wait=%s;lease=%v", d.Method, d.Key, wait, d.Lease)
+	fmt.Fprintf(&text, "%s %s wait=%s;lease=%v", d.Method, d.Key, spell(d.Wait), d.Lease)
 	add := func(set bool, attribute string, value any) {
 		if set {
 			fmt.Fprintf(&text, ";%s%v", attribute, value)

@@ -29,11 +29,19 @@ type Timing struct {
 func (t Timing) check() error {
 	parse := func(d *time.Duration, rule func(string) (time.Duration, error)) (err error) {
 		if d != nil {
-			_, err = rule(d.String())
+			_, err = rule(spell(*d))
 		}
 		return err
 	}
 	return errors.Join(parse(t.Wait, tags.ParseWait), parse(t.Lease, tags.ParseLease), parse(t.Hold, tags.ParseHold))
+}
+
+// spell writes d as a tag would.
+func spell(d time.Duration) string {
+	if d == lockers.Forever {
+		return "forever"
+	}
+	return d.String()
 }
 
 // or fills the gaps in t from other.
