@@ -165,8 +165,11 @@ func TestSuiteCatchesDefects(t *testing.T) {
 	parent := t.Name()
 	var children sync.WaitGroup
 	defer children.Wait()
+	room := make(chan struct{}, 6)
 	for name, d := range defects {
+		room <- struct{}{}
 		children.Go(func() {
+			defer func() { <-room }()
 			t.Run(name, func(t *testing.T) {
 				if d.redis {
 					testserver.Find(t, "redis-server")

@@ -39,11 +39,15 @@ func (s *scene) noFenceAbove(fence int64, former *call) {
 
 func oneRenewalFails(s *scene) {
 	l, link := s.relayed()
-	holder := s.take(l, s.short(0))
+	spec := s.short(0)
+	if !s.b.FixedLease {
+		spec.Lease = max(spec.Lease, 3*time.Second) // reconnecting must fit into half of it
+	}
+	holder := s.take(l, spec)
 	link.silence()
-	time.Sleep(s.b.Lease * 2 / 5) // the first renewal is due after a third
+	time.Sleep(time.Until(holder.asked.Add(spec.Lease * 2 / 5))) // the first renewal is due after a third
 	link.heal()
-	s.ask(s.rival, s.plain(s.b.Lease)).fails(lockers.ErrBusy)
+	s.ask(s.rival, s.plain(spec.Lease*3/4)).fails(lockers.ErrBusy)
 	holder.release()
 }
 

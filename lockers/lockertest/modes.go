@@ -1,6 +1,7 @@
 package lockertest
 
 import (
+	"context"
 	"time"
 
 	"github.com/taglock/taglock/lockers"
@@ -15,7 +16,7 @@ func fairOrder(s *scene) {
 		waiters = append(waiters, s.ask(l, s.long(patience)).queued())
 	}
 	waiters[2].cancel() // it must not leave a gap that stops the rest
-	waiters[2].result()
+	waiters[2].fails(context.Canceled)
 	holder.release()
 	s.enterInOrder(append(waiters[:2], waiters[3:]...))
 }
