@@ -5,7 +5,6 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/taglock/taglock/internal/shape"
 	"github.com/taglock/taglock/internal/suggest"
@@ -276,8 +275,7 @@ func (r *route) getter(name string) bool {
 	if len(sig.Params) > 0 || !sig.ReturnsValue() {
 		return false
 	}
-	// GetItems() and Items are one place, as they are in protobuf messages.
-	r.add(step{move: moveGetter, text: name}, sig.Results[0], "."+strings.TrimPrefix(name, "Get"))
+	r.add(step{move: moveGetter, text: name}, sig.Results[0], "."+name+"()")
 	return true
 }
 

@@ -120,12 +120,9 @@ func (c *checker) tagOf(f shape.Field) string {
 	return ""
 }
 
-// nestedTag names a tagged function inside a field of type t. A pointer to a
-// named struct is left alone: it may be another service, with its own proxy.
+// nestedTag names a tagged function inside a field of type t. A pointer is
+// left alone: it may be another service, with its own proxy.
 func (c *checker) nestedTag(t shape.Type) string {
-	if _, name := shape.Indirect(t).Name(); name == "" {
-		t = shape.Indirect(t)
-	}
 	if t.Kind() != reflect.Struct {
 		return ""
 	}
