@@ -27,6 +27,10 @@ const (
 	maxRevotes    = 6
 	maxRevoteTime = time.Second
 
+	// maxPolls bounds the ops of one kind that are put to the servers at once, so
+	// that a call with thousands of keys does not crowd the scheduler.
+	maxPolls = 256
+
 	// pingLinger is how long Ping waits for the servers beyond a majority.
 	pingLinger = time.Second
 	// closeLinger is how long Close lets the servers beyond a majority catch up.
@@ -40,6 +44,7 @@ type driver struct {
 	servers []*server
 	ctx     context.Context // ends with Close
 	stop    context.CancelFunc
+	polls   [engine.Fence + 1]chan struct{} // a semaphore for each kind of op
 
 	mu       sync.Mutex
 	lastPoll time.Time // the latest time that a waiter was told to ask at
@@ -48,6 +53,9 @@ type driver struct {
 func newDriver(clients []*redis.Client, policy redisx.Policy) *driver {
 	d := &driver{}
 	d.ctx, d.stop = context.WithCancel(context.Background())
+	for kind := range d.polls {
+		d.polls[kind] = make(chan struct{}, maxPolls)
+	}
 	var seen *roster
 	if len(clients) > 1 {
 		seen = &roster{ids: map[int]string{}}
@@ -106,21 +114,30 @@ func (d *driver) Ping(ctx context.Context) error {
 
 func (d *driver) Do(ctx context.Context, ops []*engine.Op) {
 	for _, op := range ops {
-		// The servers get a copy, as stragglers outlive this call.
-		req := request{key: op.Key, token: op.Token, spec: op.Spec, ttl: op.TTL}
-		switch op.Kind {
-		case engine.Acquire:
-			op.OK, op.Err = d.acquire(ctx, req, op.Place > 0)
-			if !op.OK && op.Place > 0 {
-				op.Retry = d.nextPoll()
-			}
-		case engine.Renew:
-			op.OK, op.Err = d.renew(ctx, req)
-		case engine.Release:
-			op.OK, op.Err = d.release(ctx, req)
-		case engine.Fence:
-			op.Err = errNoFences
+		if op.Err = enter(ctx, d.polls[op.Kind]); op.Err == nil {
+			d.do(ctx, op)
+			<-d.polls[op.Kind]
+		} else if op.Kind == engine.Release {
+			d.do(ctx, op) // the servers must learn that the token has gone
 		}
+	}
+}
+
+func (d *driver) do(ctx context.Context, op *engine.Op) {
+	// The servers get a copy, as stragglers outlive this call.
+	req := request{key: op.Key, token: op.Token, spec: op.Spec, ttl: op.TTL}
+	switch op.Kind {
+	case engine.Acquire:
+		op.OK, op.Err = d.acquire(ctx, req, op.Place > 0)
+		if !op.OK && op.Place > 0 {
+			op.Retry = d.nextPoll()
+		}
+	case engine.Renew:
+		op.OK, op.Err = d.renew(ctx, req)
+	case engine.Release:
+		op.OK, op.Err = d.release(ctx, req)
+	case engine.Fence:
+		op.Err = errNoFences
 	}
 }
 

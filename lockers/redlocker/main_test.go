@@ -160,8 +160,8 @@ func requireLost(t *testing.T, h *lockertest.Holder) {
 	require.ErrorIs(t, h.Release(), lockers.ErrLost)
 }
 
+// Not parallel, as its loads would starve the other tests' short leases.
 func TestConformance(t *testing.T) {
-	t.Parallel()
 	for _, n := range []int{1, 3} {
 		t.Run(fmt.Sprint(n, " servers"), func(t *testing.T) {
 			t.Parallel()
