@@ -33,7 +33,7 @@ type (
 	base  struct{ Tenant string }
 	order struct {
 		*base
-		OrderId int64 //nolint:revive // as protoc spells it
+		OrderId int64
 		Items   []*item
 		Meta    map[string]any
 		ByBin   map[int8]string
@@ -46,8 +46,8 @@ func (u uuid) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, u[:])
 func (s *stringer) String() string          { return s.s[:1] }
 func (*message) ProtoReflect()              {}
 func (*message) String() string             { return "unstable" }
-func (m *message) GetUserId() int64         { return m.id } //nolint:revive // as protoc spells it
-func (order) GetOrderId() int64             { return -1 }   //nolint:revive // as protoc spells it
+func (m *message) GetUserId() int64         { return m.id }
+func (order) GetOrderId() int64             { return -1 }
 func (order) Fails() (int, error)           { return 0, errors.New("no luck") }
 
 var testFuncs = map[string]any{

@@ -74,14 +74,16 @@ type checker struct {
 	inImpl        bool
 }
 
-func (c *checker) failf(format string, args ...any) *Problem {
+func (c *checker) failf(format string, args ...any) {
 	p := &Problem{Type: c.service.String(), Field: c.member.Name, Index: c.member.Index, InImpl: c.inImpl, Message: fmt.Sprintf(format, args...)}
 	if c.inImpl {
 		p.Type = shape.Indirect(c.impl).String()
 	}
 	c.Problems = append(c.Problems, p)
-	return p
 }
+
+// last returns the problem that failf has just added.
+func (c *checker) last() *Problem { return c.Problems[len(c.Problems)-1] }
 
 func (c *checker) field() {
 	m, before := c.member, len(c.Problems)
@@ -163,8 +165,9 @@ func (c *checker) function(tagged bool) Func {
 	var mistakes tags.Mistakes
 	fn.Spec, mistakes = parse(tag)
 	for _, m := range mistakes {
-		if p := c.failf("%s", m.Message); m.Fix != "" {
-			p.Fix = WithLockTag(fn.Tag, m.Fix)
+		c.failf("%s", m.Message)
+		if m.Fix != "" {
+			c.last().Fix = WithLockTag(fn.Tag, m.Fix)
 		}
 	}
 	c.results(&fn, sig)
@@ -205,9 +208,9 @@ func (c *checker) key(fn *Func, params []shape.Type) {
 		Params: params, Args: args, Recorded: declared, Funcs: c.Rules.Funcs, OpenFuncs: c.OpenFuncs,
 	})
 	for _, err := range errs {
-		p := c.failf("%v", err)
+		c.failf("%v", err)
 		if unbound, ok := errors.AsType[*keyexpr.UnboundError](err); ok {
-			p.Unbound = unbound.Name
+			c.last().Unbound = unbound.Name
 		}
 	}
 }

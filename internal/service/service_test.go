@@ -17,7 +17,7 @@ import (
 type (
 	ctx     = context.Context
 	request struct {
-		ProductId int64 //nolint:revive // as protoc spells it
+		ProductId int64
 		To        string
 	}
 	inventory struct {
@@ -192,14 +192,14 @@ func TestStructAndImplementationMistakes(t *testing.T) {
 			Deduct func(ctx, int64) error `lock:"name=a"`
 		}
 		shadowed struct {
-			inner  //nolint:unused // its field is the mistake
+			inner
 			Deduct func(ctx, int64) error
 		}
 		ambiguous struct {
-			inner //nolint:unused // its field is the mistake
+			inner
 			Base[int64]
 		}
-		sealed  struct{ *inner } //nolint:unused // it is the mistake
+		sealed  struct{ *inner }
 		several struct {
 			Whole  func(ctx, int64) error
 			Dedcut func(ctx, int64) error
@@ -211,7 +211,7 @@ func TestStructAndImplementationMistakes(t *testing.T) {
 			*store
 			A func() error `lock:"key=id"`
 			B inventory    `lock:"self"`
-			C *inventory   `lock: "self"`
+			C *inventory   `locks:"self"`
 			d *inventory   `lock:"self"` //nolint:unused // it is the mistake
 		}
 	)
@@ -236,7 +236,7 @@ func TestStructAndImplementationMistakes(t *testing.T) {
 	s, err := inspect[several, *store]()
 	lines(err, `did you mean "Deduct"`, "make them the same", "busy=Later", "unexported")
 	assert.Len(t, s.Fields, 1)
-	lines(problem[inventory, *badImpl](), "badImpl.A: only", "make it a *service.inventory", "malformed", "export it")
+	lines(problem[inventory, *badImpl](), "badImpl.A: only", "make it a *service.inventory", "did you mean", "export it")
 }
 
 func TestFamiliesMustAgree(t *testing.T) {

@@ -73,7 +73,8 @@ func (c *checker) structTag(names []string) {
 		return
 	}
 	for _, m := range tagMistakes(c.member.Tag, names, c.member.Type.Kind() == reflect.Func) {
-		c.failf("%s", m.Message).Fix = reflect.StructTag(m.Fix)
+		c.failf("%s", m.Message)
+		c.last().Fix = reflect.StructTag(m.Fix)
 	}
 }
 
