@@ -93,6 +93,8 @@ type pipe struct {
 	l    *Locker
 	kick chan struct{} // wakes the parked sender
 
+	answered atomic.Bool // an Acquire has been, since the breaker last looked
+
 	mu       sync.Mutex
 	queue    []*Op
 	busy     int           // senders at work
@@ -250,6 +252,9 @@ func (p *pipe) carry(batch []*Op, sent time.Time) {
 	p.l.driver.Do(ctx, wanted)
 	cancel()
 	for _, op := range wanted {
+		if op.Kind == Acquire && op.Err == nil && !p.answered.Load() {
+			p.answered.Store(true)
+		}
 		op.finish()
 	}
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/sony/gobreaker/v2"
@@ -36,18 +37,21 @@ func (l *Locker) routeFor(key string) *route {
 	}
 	r := l.routes[name]
 	if r == nil {
-		r = &route{calls: newPipe(l), renewals: newPipe(l), breaker: newBreaker()}
+		r = &route{calls: newPipe(l), renewals: newPipe(l)}
+		r.breaker = newBreaker(&r.calls.answered)
 		l.routes[name] = r
 	}
 	return r
 }
 
-func newBreaker() *gobreaker.TwoStepCircuitBreaker[struct{}] {
+// newBreaker stays closed while tries are answered, even if each of their callers
+// has given up by then.
+func newBreaker(answered *atomic.Bool) *gobreaker.TwoStepCircuitBreaker[struct{}] {
 	var failingSince time.Time // guarded by the breaker's mutex
 	return gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
 		Timeout: probeInterval,
 		ReadyToTrip: func(counts gobreaker.Counts) bool {
-			if counts.ConsecutiveFailures == 1 {
+			if answered.Swap(false) || counts.ConsecutiveFailures == 1 {
 				failingSince = time.Now()
 			}
 			return counts.ConsecutiveFailures >= tripCount && time.Since(failingSince) >= tripTime
