@@ -19,8 +19,10 @@ import (
 type Wrapper struct {
 	field  string
 	params []string
-	typ    reflect.Type
-	bind   func(s *site, impl any, fallback reflect.Value) reflect.Value
+	// The rest is zero for a field that is left to reflection.
+	typ       reflect.Type
+	ins, outs int
+	bind      func(s *site, impl any, fallback reflect.Value) reflect.Value
 }
 
 // Typed is a field of type F as its generated wrapper calls it.
@@ -68,11 +70,27 @@ func Wrap[F, In, Out any](
 		}
 		return reflect.ValueOf(wrap(Typed[F, In, Out]{s}))
 	}
-	return Wrapper{field: field, params: params, typ: typ, bind: bind}
+	ins, outs := reflect.TypeFor[In]().NumField(), reflect.TypeFor[Out]().NumField()
+	return Wrapper{field: field, params: params, typ: typ, ins: ins, outs: outs, bind: bind}
+}
+
+// WrapReflected is called by generated files in place of [Wrap], for a field
+// whose type they cannot spell. It records only the names of the parameters.
+func WrapReflected(field string, params ...string) Wrapper {
+	return Wrapper{field: field, params: params}
+}
+
+// serves reports whether w has typed code that agrees with field on its context
+// and error. It may not, where a type argument turned out to be one of them.
+func (w *Wrapper) serves(field *service.Field) bool {
+	return w.typ != nil && field.HasContext == (w.ins < w.typ.NumIn()) && field.HasError == (w.outs < w.typ.NumOut())
 }
 
 // Call makes the guarded call.
 func (t Typed[F, In, Out]) Call(ctx context.Context, in In) (Out, error) {
+	if ctx == nil {
+		ctx = context.Background()
+	}
 	f := t.site.frames.Get().(*typedFrame[In, Out])
 	f.in = in
 	err := f.call(ctx, f.args)
@@ -108,19 +126,23 @@ func (w wrappers) paramNames() map[string][]string {
 	return names
 }
 
-// check reports generated code that no longer fits the struct.
+// check reports generated code that no longer fits the struct, and drops the
+// wrappers of the fields that are left to reflection.
 func (w wrappers) check(typ reflect.Type, svc *service.Service) error {
 	if w == nil {
 		return nil
 	}
 	var stale []string
 	for _, field := range svc.Fields {
-		if wrapper := w[field.Name]; wrapper == nil || !wrapper.typ.ConvertibleTo(field.Type) {
+		switch wrapper := w[field.Name]; {
+		case wrapper == nil || wrapper.typ != nil && !wrapper.typ.ConvertibleTo(field.Type):
 			stale = append(stale, field.Name)
+		case !wrapper.serves(&field):
+			delete(w, field.Name)
 		}
 	}
-	for name := range w {
-		if field, ok := typ.FieldByName(name); !ok || field.Type.Kind() != reflect.Func {
+	for name, wrapper := range w {
+		if field, ok := typ.FieldByName(name); !ok || wrapper.typ != nil && field.Type.Kind() != reflect.Func {
 			stale = append(stale, name)
 		}
 	}

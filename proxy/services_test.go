@@ -8,6 +8,8 @@ import (
 	"time"
 )
 
+//go:generate go tool taglock gen
+
 // Body is the work that a test gives a guarded call.
 type Body = func(context.Context) error
 
