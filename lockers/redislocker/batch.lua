@@ -63,15 +63,10 @@ end
 
 local NEVER, FOREIGN_POLL = 999, 20
 
-local seconds, micros, millis
-local function now()
-  if not millis then
-    local time = call('TIME')
-    seconds, micros = time[1], time[2]
-    millis = seconds * 1000 + math.floor(micros / 1000)
-  end
-  return millis
-end
+local time = call('TIME')
+local micros = time[1] * 1000000 + time[2]
+local now = math.floor(micros / 1000)
+local nowText = string.format('%.0f', now)
 
 -- Returns the mode and token of one of our values or heads.
 local function parse(value)
@@ -82,13 +77,17 @@ local function read(key)
   return call('MGET', key)[1]
 end
 
+local function exists(key)
+  return key and call('EXISTS', key) == 1
+end
+
 -- Holders that ask for different numbers of permits still share.
 local function shares(mode, other)
   return mode ~= 'write' and other ~= nil and string.byte(mode) == string.byte(other)
 end
 
 local function limit(mode)
-  return tonumber(string.match(mode, '=(%d+)')) or (mode == 'read' and math.huge or 1)
+  return mode == 'read' and math.huge or tonumber(string.match(mode, '=(%d+)')) or 1
 end
 
 -- In both sorted sets, each entry has a twin: its name after a "~", with a
@@ -100,7 +99,7 @@ end
 -- The queue: "MODE TOKEN" by order of arrival, and the twin by -expiry.
 
 local function pruneQueue(queue)
-  for _, twin in ipairs(call('ZRANGEBYSCORE', queue, '(-' .. now(), '(0')) do
+  for _, twin in ipairs(call('ZRANGEBYSCORE', queue, '(-' .. nowText, '(0')) do
     drop(queue, string.sub(twin, 2))
   end
 end
@@ -148,7 +147,7 @@ local function join(queue, entry, place)
   if not order then
     order = (call('ZREVRANGE', queue, 0, 0, 'WITHSCORES')[2] or 0) + 1
   end
-  call('ZADD', queue, order, entry, -(now() + place), '~' .. entry)
+  call('ZADD', queue, order, entry, -(now + place), '~' .. entry)
   if call('PTTL', queue) < place then call('PEXPIRE', queue, place) end
   return call('ZCOUNT', queue, '(0', '(' .. order)
 end
@@ -160,30 +159,23 @@ local function holder(value)
 end
 
 local function countHolders(holders)
-  for _, entry in ipairs(call('ZRANGEBYSCORE', holders, '(0', '(' .. now())) do
+  for _, entry in ipairs(call('ZRANGEBYSCORE', holders, '(0', '(' .. nowText)) do
     drop(holders, entry)
   end
   return call('ZCARD', holders) / 2
 end
 
 local function holdsShare(holders, value)
-  return (tonumber(call('ZSCORE', holders, (holder(value)))) or 0) >= now()
+  return (tonumber(call('ZSCORE', holders, (holder(value)))) or 0) >= now
 end
 
 -- Makes the lock name the holder that lasts longest, and last as long.
 local function mirror(key, holders, mode)
   local last = call('ZREVRANGE', holders, 0, 0, 'WITHSCORES')
   local since = -call('ZSCORE', holders, '~' .. last[1])
-  local left = math.max(last[2] - now(), 1)
+  local left = math.max(last[2] - now, 1)
   call('SET', key, 'taglock:1 ' .. mode .. ' ' .. last[1] .. ' ' .. since, 'PX', left)
   call('PEXPIRE', holders, left)
-end
-
-local function share(key, holders, mode, value, ttl)
-  local entry, since = holder(value)
-  call('ZADD', holders, 'NX', -since, '~' .. entry, now() + ttl, entry)
-  call('ZADD', holders, now() + ttl, entry)
-  mirror(key, holders, mode)
 end
 
 local verbs = {}
@@ -197,7 +189,8 @@ function verbs.renew(key, _, holders, value, ttl)
   if not (shares(mode, held) and holdsShare(holders, value)) then return 0 end
   -- A server that is out of memory refuses ZADD as a script's first write only.
   call('PEXPIRE', key, call('PTTL', key) + 1)
-  share(key, holders, mode, value, ttl)
+  call('ZADD', holders, now + ttl, (holder(value)))
+  mirror(key, holders, held)
   return 1
 end
 
@@ -215,15 +208,21 @@ function verbs.acquire(key, queue, holders, value, ttl, place)
   if owner == token then return verbs.renew(key, queue, holders, value, ttl) end
 
   local entry = mode .. ' ' .. token
-  if room and (not queue or inTurn(queue, mode, token, count)) then
+  local queued = room and exists(queue)
+  if room and (not queued or inTurn(queue, mode, token, count)) then
     if mode == 'write' then
       call('SET', key, value, 'PX', ttl)
     else
       -- Holders that outlived their lock, which somebody deleted, have lost it.
       if count == 0 then call('DEL', holders) end
-      share(key, holders, mode, value, ttl)
+      local name, since = holder(value)
+      call('ZADD', holders, now + ttl, name, '-' .. since, '~' .. name)
+      if ttl + 0 >= left then
+        call('SET', key, value, 'PX', ttl)
+        call('PEXPIRE', holders, ttl)
+      end
     end
-    if queue then drop(queue, entry) end
+    if queued then drop(queue, entry) end
     return 1
   end
 
@@ -231,9 +230,9 @@ function verbs.acquire(key, queue, holders, value, ttl, place)
   local ahead = queue and place > 0 and join(queue, entry, place) or 0
   if room then
     local soonest = call('ZREVRANGEBYSCORE', queue, '(0', '-inf', 'WITHSCORES', 'LIMIT', 0, 1)
-    left = -soonest[2] - now()
+    left = -soonest[2] - now
   elseif count > 0 then
-    left = call('ZRANGEBYSCORE', holders, '(0', '+inf', 'WITHSCORES', 'LIMIT', 0, 1)[2] - now()
+    left = call('ZRANGEBYSCORE', holders, '(0', '+inf', 'WITHSCORES', 'LIMIT', 0, 1)[2] - now
   elseif not (held and queue) then
     left = left < 0 and FOREIGN_POLL or math.min(left, FOREIGN_POLL)
   end
@@ -245,22 +244,23 @@ function verbs.release(key, queue, holders, value, ttl)
   if ttl ~= '0' and verbs.renew(key, queue, holders, value, ttl) == 1 then return 1 end
 
   local held, owner = parse(read(key))
-  local was, count = false, 0
-  if shares(mode, held) then
-    count, was = countHolders(holders), holdsShare(holders, value)
-    if was and count == 1 then
+  local was, shared = false, shares(mode, held)
+  if shared then
+    was = holdsShare(holders, value)
+    if was and owner == token and countHolders(holders) == 1 then
       call('DEL', key, holders)
-      held, count = nil, 0
+      held = nil
     elseif was then
       drop(holders, (holder(value)))
-      mirror(key, holders, held)
-      count = count - 1
+      if owner == token then mirror(key, holders, held) end
     end
   elseif owner == token then
     call('DEL', key)
     was, held = true, nil
   end
-  if queue and (drop(queue, mode .. ' ' .. token) or was) then wake(queue, held, count) end
+  if exists(queue) and (drop(queue, mode .. ' ' .. token) or was) then
+    wake(queue, held, shared and countHolders(holders) or 0)
+  end
   return was and 1 or 0
 end
 
@@ -268,8 +268,7 @@ end
 -- the clock steps back. Microseconds are exact in a double until the year 2255.
 function verbs.fence(key, _, counter, value)
   if select(2, parse(read(key))) ~= select(2, parse(value)) then return 0 end
-  now()
-  local fence = math.max((call('GET', counter) or 0) + 1, seconds * 1000000 + micros)
+  local fence = math.max((call('GET', counter) or 0) + 1, micros)
   if fence >= 2 ^ 53 then return 'the fence counter is too large to count on' end
   call('SET', counter, string.format('%.0f', fence))
   return fence

@@ -84,22 +84,14 @@ func (d *clusterDriver) Do(ctx context.Context, ops []*engine.Op) {
 // turns away. A node turns a call away before it has carried out any of it.
 func (d *clusterDriver) deliver(ctx context.Context, via delivery, groups [][]*engine.Op, hops int) {
 	via.do(ctx, groups...)
-	var onward map[delivery][][]*engine.Op
+	onward := make(map[delivery][][]*engine.Op)
 	for _, ops := range groups {
-		// The ops of one call are turned away together, except those refused unsent.
-		for _, ops := range filter([][]*engine.Op{ops}, func(op *engine.Op) bool { return op.Err != nil }) {
-			next, turned := d.redirect(ctx, via, ops)
-			if len(turned) == 0 || hops == 0 {
-				continue
-			}
-			if onward == nil {
-				onward = make(map[delivery][][]*engine.Op)
-			}
-			if next.layout == moving {
-				onward[next] = append(onward[next], apart(turned)...)
-			} else {
-				onward[next] = append(onward[next], turned)
-			}
+		switch next, turned := d.redirect(ctx, via, ops); {
+		case len(turned) == 0 || hops == 0:
+		case next.layout == moving:
+			onward[next] = append(onward[next], apart(turned)...)
+		default:
+			onward[next] = append(onward[next], turned)
 		}
 	}
 	for next, groups := range onward {
@@ -107,17 +99,19 @@ func (d *clusterDriver) deliver(ctx context.Context, via delivery, groups [][]*e
 	}
 }
 
-// redirect picks, from the failed ops of one call, those to send again, and says
-// where to.
+// redirect picks, from the ops of one call, those to send again, and says where to.
 //
 // While a slot migrates, a node serves a call only if it has all the keys named,
 // or the call names one key. Side keys seldom exist, so ops then go one by one
 // and without the queue. An exclusive lock is one key, and works throughout. Ops
 // that need two keys fail while these are apart, and are never given half the
 // picture.
-func (d *clusterDriver) redirect(ctx context.Context, via delivery, failed []*engine.Op) (next delivery, turned []*engine.Op) {
+func (d *clusterDriver) redirect(ctx context.Context, via delivery, ops []*engine.Op) (next delivery, turned []*engine.Op) {
 	next = via
-	for _, op := range failed {
+	for _, op := range ops {
+		if op.Err == nil {
+			continue
+		}
 		moved, isMoved := redis.IsMovedError(op.Err)
 		ask, isAsk := redis.IsAskError(op.Err)
 		switch {
@@ -129,9 +123,7 @@ func (d *clusterDriver) redirect(ctx context.Context, via delivery, failed []*en
 		case isAsk:
 			next.node, next.asking = d.detour(via.node, ask), true
 		default:
-			if _, isReply := errors.AsType[redis.Error](op.Err); !isReply || redis.IsClusterDownError(op.Err) {
-				d.cluster.ReloadState(ctx) // the node may have been replaced
-			}
+			d.cluster.ReloadState(ctx) // the node may have been replaced
 			continue
 		}
 		turned = append(turned, op)

@@ -55,6 +55,24 @@ func TestAnyKeyWorksOnACluster(t *testing.T) {
 	assert.ErrorContains(t, try(t, plain, waiting(write), keys...), "NewClusterClient")
 }
 
+func TestAUserWithLeastRightsOnACluster(t *testing.T) {
+	t.Parallel()
+	cluster := steadyCluster(t)
+	var url string
+	for _, node := range cluster.Primaries {
+		url = user(t, node, "app", leastRights+" +cluster|slots +command +asking")
+	}
+	l := open(t, strings.Replace(url, "redis:", "redis+cluster:", 1))
+	require.NoError(t, l.Ping(t.Context()))
+	before := fence(t, l, "lock:a")
+	h := take(t, l, write, "lock:a")
+	finish := cluster.BeginMove("lock:a")
+	assert.NoError(t, h.Release())
+	assert.Empty(t, keysOf(t, cluster.Client(), "*"))
+	finish()
+	assert.Greater(t, fence(t, l, "lock:a"), before)
+}
+
 func TestLocksSurviveResharding(t *testing.T) {
 	t.Parallel()
 	cluster := steadyCluster(t)

@@ -21,7 +21,8 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable() // the tests break connections on purpose
-	goleak.VerifyTestMain(m)
+	// After failed dials, go-redis sleeps a second before it sees that it is closed.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
 }
 
 const patience = 20 * time.Second
