@@ -9,6 +9,8 @@ import (
 	"io"
 	"os"
 	"strings"
+
+	"github.com/redis/go-redis/v9/logging"
 )
 
 const usage = `Usage: taglock COMMAND [flags] [arguments]
@@ -26,6 +28,7 @@ const (
 	exitOK = iota
 	exitFailed
 	exitUsage
+	exitNotHeld
 )
 
 // A console is the process's surroundings.
@@ -40,7 +43,13 @@ type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
+// A notHeldError says that there was nothing to unlock.
+type notHeldError struct{ error }
+
+func notHeldf(format string, args ...any) error { return notHeldError{fmt.Errorf(format, args...)} }
+
 func main() {
+	logging.Disable() // go-redis would log each failure that it also returns
 	if isVetTool(os.Args[1:]) {
 		os.Exit(runVet(os.Args[1:]))
 	}
@@ -59,6 +68,10 @@ func (c console) run(args []string) int {
 		err = c.gen(args)
 	case "vet":
 		return runVet(args)
+	case "ls":
+		err = c.ls(args)
+	case "unlock":
+		err = c.unlock(args)
 	case "help", "-h", "-help", "--help":
 		if len(args) > 0 && command == "help" {
 			return c.run([]string{args[0], "-h"})
@@ -76,6 +89,9 @@ func (c console) run(args []string) int {
 		fmt.Fprintf(c.err, "Run \"taglock %s -h\" for help.\n", command)
 		return exitUsage
 	}
+	if _, ok := errors.AsType[notHeldError](err); ok {
+		return exitNotHeld
+	}
 	return exitFailed
 }
 
@@ -88,6 +104,8 @@ func (c console) parse(flags *flag.FlagSet, help string, args []string) (rest []
 			flags.SetOutput(c.out)
 			flags.PrintDefaults()
 			return nil, err
+		} else if err != nil && strings.ContainsAny(err.Error(), "@/") { // it quotes what may be a password
+			return nil, usagef("a flag is unknown or has a wrong value: a URL goes after -url and a space")
 		} else if err != nil {
 			return nil, usageError{err}
 		}

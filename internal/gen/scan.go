@@ -134,12 +134,12 @@ func (s *scanner) target(spec *ast.TypeSpec, doc []*ast.Comment) (*target, error
 	if broken != nil {
 		return nil, broken
 	}
-	if _, index, _ := types.LookupFieldOrMethod(named, true, nil, wrappersMethod); len(index) == 1 {
-		return nil, fmt.Errorf("it declares %s, which generated code needs: rename or remove that", wrappersMethod)
-	}
 	d, err := parseDirectives(obj.Name(), doc)
 	if err != nil {
 		return nil, err
+	}
+	if _, index, _ := types.LookupFieldOrMethod(named, true, nil, wrappersMethod); len(index) == 1 && !d.reflect {
+		return nil, fmt.Errorf("it declares %s, which generated code needs: rename or remove that", wrappersMethod)
 	}
 	for _, a := range d.adapters {
 		for _, name := range []string{a.name, a.constructor()} {
