@@ -11,8 +11,12 @@ import (
 	"github.com/go-zookeeper/zk"
 )
 
-// beatsPerTimeout is how many heartbeats go out in one session timeout.
-const beatsPerTimeout = 12
+const (
+	// beatsPerTimeout is how many heartbeats go out in one session timeout.
+	beatsPerTimeout = 12
+	// minSilence keeps a short timeout from turning every pause into a new connection.
+	minSilence = 2 * time.Second
+)
 
 // A link is one TCP connection of a session, and what it has proved about how
 // long the session will live.
@@ -29,7 +33,7 @@ type link struct {
 	session *session
 	reader  *bufio.Reader
 	dialed  time.Time
-	silence *time.Timer   // ends a handshake that is not answered
+	silence *time.Timer   // closes the link if the handshake or a heartbeat is not answered
 	down    chan struct{} // closed before the client dials again
 
 	// The handshake sets these, before the link is used.
@@ -76,7 +80,8 @@ func (l *link) isDown() bool {
 }
 
 // heartbeat runs until the link is down. The client's own pings will not do,
-// since it does not say when they were answered.
+// since it does not say when they were answered, and leaves a silent server only
+// when it is too late to save the locks.
 func (l *link) heartbeat(path string) {
 	ticker := time.NewTicker(max(l.timeout/beatsPerTimeout, time.Millisecond))
 	defer ticker.Stop()
@@ -87,7 +92,10 @@ func (l *link) heartbeat(path string) {
 		case <-ticker.C:
 		}
 		sent := time.Now()
-		if _, _, err := l.session.conn.Exists(path); err == nil || errors.Is(err, zk.ErrNoAuth) {
+		l.silence.Reset(max(l.timeout/6, minSilence))
+		_, _, err := l.session.conn.Exists(path)
+		l.silence.Stop()
+		if err == nil || errors.Is(err, zk.ErrNoAuth) {
 			l.beat(sent, time.Now())
 		}
 	}
