@@ -140,7 +140,7 @@ func (s *session) run() {
 
 	<-s.ctx.Done()
 	conn.Close()
-	for range events { //nolint:revive // closed when the library's goroutines have ended
+	for range events { // closed when the library's goroutines have ended
 	}
 	if s.giveUp != nil {
 		s.giveUp.Stop()
