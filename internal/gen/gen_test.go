@@ -148,23 +148,30 @@ func TestFilesOfOthersAreLeftAlone(t *testing.T) {
 	assert.ErrorContains(t, err, output+" is in the way")
 }
 
-func TestEachBuildHasItsOwnFile(t *testing.T) {
-	named := func(name string) string { return strings.Replace(shop, "Shop", name, 1) }
+func named(name string) string { return strings.Replace(shop, "Shop", name, 1) }
+
+func TestTestFilesHaveTheirOwn(t *testing.T) {
 	m := newModule(t,
 		"shop.go", shop,
-		"linux.go", named("NoSuffix"),
 		"shop_test.go", named("Inside"),
 		"more_test.go", strings.Replace(shop, "package shop", "package shop_test", 1),
-		"pro.go", "//go:build pro && !free\n\n"+named("Pro")+"\nvar proxy int\n",
-		"shop_plan9.go", named("Plan9"),
-		"sub/sub.go", shop,
 		"cmd/main.go", strings.Replace(shop, "package shop", "package main", 1),
 	)
-	assert.Equal(t, []string{"cmd/" + output, "sub/" + output, output, "taglock_gen_ext_test.go", "taglock_gen_test.go"}, m.gen())
-	assert.Contains(t, m.read(output), "(*NoSuffix)")
-	assert.Contains(t, m.read(output), "proxy2.Wrap(", "another build declares proxy")
+	assert.Equal(t, []string{"cmd/" + output, output, "taglock_gen_ext_test.go", "taglock_gen_test.go"}, m.gen())
+	assert.NotContains(t, m.read(output), "(*Inside)")
 	assert.Contains(t, m.read("taglock_gen_test.go"), "(*Inside)")
 	assert.Contains(t, m.read("taglock_gen_ext_test.go"), "package shop_test")
+}
+
+func TestEachBuildHasItsOwnFile(t *testing.T) {
+	m := newModule(t,
+		"linux.go", named("NoSuffix"),
+		"pro.go", "//go:build pro && !free\n\n"+named("Pro")+"\nvar proxy int\n",
+		"shop_plan9.go", named("Plan9"),
+	)
+	assert.Equal(t, []string{output}, m.gen())
+	assert.Contains(t, m.read(output), "(*NoSuffix)")
+	assert.Contains(t, m.read(output), "proxy2.Wrap(", "another build declares proxy")
 
 	m.Tags = "pro"
 	assert.Equal(t, []string{"taglock-pro.go"}, m.gen())

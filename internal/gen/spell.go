@@ -74,7 +74,7 @@ func (s *speller) unreachable(obj types.Object) error {
 	here, name := s.out.pkg.Types, obj.Name()
 	switch pkg := obj.Pkg(); {
 	case strings.HasPrefix(name, "_Ctype_"):
-		return fmt.Errorf("C.%s is a cgo type", strings.TrimPrefix(name, "_Ctype_"))
+		return fmt.Errorf("type C.%s comes from cgo", strings.TrimPrefix(name, "_Ctype_"))
 	case (pkg == nil || pkg == here) && s.params[name]:
 		return fmt.Errorf("a type parameter hides %s", name)
 	case pkg == nil:

@@ -7,7 +7,7 @@ import (
 	"io"
 
 	"github.com/taglock/taglock/internal/gen/corpus/other"
-	. "github.com/taglock/taglock/internal/gen/corpus/twin/other" //nolint:staticcheck // a dot import is under test
+	. "github.com/taglock/taglock/internal/gen/corpus/twin/other"
 )
 
 // These take the names that generated code would like for itself.

@@ -49,7 +49,7 @@ type UnimplementedServer struct{}
 // Ping stands for a method that the server leaves out.
 func (UnimplementedServer) Ping() string { return "unimplemented" }
 
-func (UnimplementedServer) mustEmbed() {}
+func (UnimplementedServer) mustEmbed() {} //nolint:unused // Server needs it
 
 // Server is shaped like a gRPC server's interface.
 type Server interface {
