@@ -42,7 +42,8 @@ type claim struct {
 	checked   uint64        // and at the latest confirmed op
 	deadline  time.Time     // the server has the claim at least until then, plus a margin
 	renewAt   time.Time
-	renewing  int // renewals in flight
+	renewing  int     // renewals in flight
+	renewal   *flight // the latest of them
 	timer     *time.Timer
 }
 
@@ -212,8 +213,12 @@ func (c *claim) tick() {
 // silent connection gives no error in time.
 func (c *claim) renew(now time.Time) {
 	c.renewAt = now.Add(max(c.span/12, time.Millisecond))
+	if c.renewal != nil && !c.renewal.left.Load() {
+		return // one more in the queue would only lengthen a backlog
+	}
 	c.renewing++
 	f := newFlight(Renew, c)
+	c.renewal = f
 	f.ops[0].TTL = c.hold.ttl(now)
 	f.then = func() { c.renewed(&f.ops[0]) }
 	f.send()

@@ -27,6 +27,7 @@ type flight struct {
 	claims  []*claim // one for each op
 	pending atomic.Int32
 	dropped atomic.Bool // nobody wants the ops that have not been sent
+	left    atomic.Bool // an op has left the queue
 	done    chan struct{}
 	then    func() // called instead of closing done, if set
 
@@ -237,6 +238,7 @@ func (p *pipe) carry(batch []*Op, sent time.Time) {
 	stopped, doubts := p.l.ctx.Err() != nil, p.l.doubts.Load()
 	wanted := batch[:0]
 	for _, op := range batch {
+		op.flight.left.Store(true)
 		if stopped || op.flight.dropped.Load() {
 			op.Err = errNotSent
 			op.finish()
