@@ -161,8 +161,8 @@ func scan(ctx context.Context, client redis.UniversalClient, pattern string) ([]
 	keys := make(map[string]bool) // SCAN may repeat a key
 	scanNode := func(ctx context.Context, node *redis.Client) error {
 		found := node.Scan(ctx, 0, pattern, 1000).Iterator()
-		for found.Next(ctx) {
-			if key, ok := userKey(found.Val()); ok {
+		for stored := range found.Vals(ctx) {
+			if key, ok := userKey(stored); ok {
 				mu.Lock()
 				keys[key] = true
 				mu.Unlock()
