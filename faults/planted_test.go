@@ -1,0 +1,116 @@
+//go:build linux || darwin
+
+package faults
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+var planted = flag.Bool("planted", false, "run the harness on builds with planted bugs, and expect it to fail")
+
+// An edit replaces text that occurs exactly once in a file of the product.
+type edit struct{ file, old, new string }
+
+const (
+	redisScript = "lockers/redislocker/batch.lua"
+	engineClaim = "lockers/engine/claim.go"
+	engineLane  = "lockers/engine/lane.go"
+)
+
+var plantedBugs = []struct {
+	name, deployment string
+	caughtAs         string
+	edits            []edit
+}{
+	{"no renewal", "redis", neverRenewed, []edit{
+		{engineClaim, "func (c *claim) renew(now time.Time) {", "func (c *claim) renew(now time.Time) {\nif c.renewAt = now.Add(time.Hour); true { return }"},
+	}},
+	{"renewal that extends nothing", "redis", overlapped, []edit{
+		{redisScript, "owner == token and call('PEXPIRE', key, ttl) or 0", "1"},
+	}},
+	{"release with no token check", "redis", overlapped, []edit{
+		{redisScript, "  elseif owner == token then\n    call('DEL', key)", "  elseif held == 'write' then\n    call('DEL', key)"},
+	}},
+	{"hand-off after a loss", "redis", overlapped, []edit{
+		{engineLane, " || h.lost != nil", ""},
+		{engineLane, "if c.inDoubt() || ", "if !c.lost && c.inDoubt() || !c.lost && "},
+		{engineLane, "if c.handOffs >= maxHandOffs || ", "if c.handOffs >= maxHandOffs || !c.lost && "},
+	}},
+	{"loss that leaves the context alive", "redis", overlapped, []edit{
+		{engineClaim, "h.caller.Interrupt(cause)", ""},
+	}},
+	{"fence that stands still", "redis", updateLost, []edit{
+		{redisScript, "math.max((call('GET', counter) or 0) + 1, micros)", "1"},
+	}},
+	{"fences that start again after a restart", "redis", fenceFell, []edit{
+		{redisScript, "or 0) + 1, micros)", "or 0) + 1, 0)"},
+	}},
+	{"queue that never expires", "redis", leftBehind, []edit{
+		{redisScript, "if call('PTTL', queue) < place then call('PEXPIRE', queue, place) end", ""},
+	}},
+	{"lock that outlasts its lease", "redis", stillTaken, []edit{
+		{redisScript, "owner == token and call('PEXPIRE', key, ttl)", "owner == token and call('PEXPIRE', key, ttl * 4)"},
+	}},
+	{"one permit too many", "postgres", overlapped, []edit{
+		{"lockers/pglocker/schema.sql", "AND n < wanted", "AND n <= wanted"},
+	}},
+	{"minority taken for a majority", "redlock", overlapped, []edit{
+		{"lockers/redlocker/poll.go", "return p.yes >= p.majority()", "return p.yes >= 1"},
+	}},
+}
+
+// TestPlanted always checks that the bugs still apply to the product. With
+// -planted it also builds each one, and expects the harness to catch it.
+func TestPlanted(t *testing.T) {
+	for _, bug := range plantedBugs {
+		t.Run(bug.name, func(t *testing.T) {
+			overlay := plant(t, bug.edits)
+			if !*planted {
+				return
+			}
+			harness := filepath.Join(t.TempDir(), "harness")
+			out, err := exec.Command("go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", harness).CombinedOutput()
+			require.NoError(t, err, "%s", out)
+
+			out, err = exec.Command(harness, "-test.v", "-test.run", "^TestFaults$/^"+bug.deployment+"$",
+				"-rounds=2", fmt.Sprint("-seed=", *seed)).CombinedOutput()
+			_, finding, caught := strings.Cut(string(out), bug.caughtAs)
+			require.True(t, err != nil && caught, "the harness did not report %q:\n%s", bug.caughtAs, out)
+			finding, _, _ = strings.Cut(finding, "\n")
+			t.Logf("caught: %s%.100s", bug.caughtAs, finding)
+		})
+	}
+}
+
+// plant writes edited copies of the product's files, and returns the overlay that
+// makes the go command use them.
+func plant(t *testing.T, edits []edit) string {
+	dir, copies := t.TempDir(), map[string]string{}
+	for _, e := range edits {
+		original, err := filepath.Abs(filepath.Join("..", e.file))
+		require.NoError(t, err)
+		from, edited := copies[original]
+		if !edited {
+			from, copies[original] = original, filepath.Join(dir, strings.ReplaceAll(e.file, "/", "_"))
+		}
+		text, err := os.ReadFile(from)
+		require.NoError(t, err)
+		require.Equal(t, 1, strings.Count(string(text), e.old),
+			"%s must contain %q exactly once: update this bug in planted_test.go to fit the code", e.file, e.old)
+		require.NoError(t, os.WriteFile(copies[original], []byte(strings.Replace(string(text), e.old, e.new, 1)), 0o600))
+	}
+	overlay, err := json.Marshal(map[string]any{"Replace": copies})
+	require.NoError(t, err)
+	path := filepath.Join(dir, "overlay.json")
+	require.NoError(t, os.WriteFile(path, overlay, 0o600))
+	return path
+}
