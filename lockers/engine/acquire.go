@@ -6,23 +6,10 @@ import (
 	"time"
 )
 
-const (
-	// maxRun is the most keys of one call that are tried in one go.
-	maxRun = 1024
-	// pollInterval is how often a waiter asks if no notification comes.
-	pollInterval = 100 * time.Millisecond
+// maxRun is the most keys of one call that are tried in one go.
+const maxRun = 1024
 
-	// How long a silent waiter keeps its place, and so blocks those behind it.
-	// A fair waiter's place is worth more; neither outlasts the lease.
-	minPlace  = 300 * time.Millisecond
-	maxPlace  = time.Second
-	fairPlace = 3 * time.Second
-)
-
-var (
-	errLate = errors.New("the grant arrived with under half of its lease left")
-	errSlip = errors.New("a key was lost before the call could start")
-)
+var errSlip = errors.New("a key was lost before the call could start")
 
 // acquire takes all keys, and starts over if it loses one on the way.
 func (w *waiter) acquire(keys [][]byte) error {
@@ -31,7 +18,7 @@ func (w *waiter) acquire(keys [][]byte) error {
 			return err
 		}
 		ok, err := true, error(nil)
-		if len(keys) > 1 && w.waited {
+		if len(keys) > 1 && w.waited || w.spec.Hold > w.spec.Lease {
 			if ok, err = w.recheck(); err != nil {
 				return err
 			}
@@ -57,7 +44,9 @@ func (w *waiter) takeInOrder(keys [][]byte) error {
 	run := maxRun
 	for len(w.claims) < len(keys) {
 		w.refused = false
-		if rest := keys[len(w.claims):]; len(rest) > 1 {
+		// Two calls that do not wait could split a run and both give up, so the
+		// first key alone decides between them.
+		if rest := keys[len(w.claims):]; len(rest) > 1 && (w.spec.Wait > 0 || len(w.claims) > 0) {
 			rest = rest[:min(run, len(rest))]
 			n, err := w.tryRun(rest)
 			if err != nil {
@@ -121,21 +110,7 @@ func (w *waiter) take(key string) error {
 	w.hear(ln)
 	l.mu.Unlock()
 
-	err := w.awaitTurn(t, index)
-
-	l.mu.Lock()
-	switch {
-	case t.handed != nil:
-		w.claims = append(w.claims, t.handed)
-	case t.admitted:
-		w.claims = append(w.claims, l.newClaim(w.hold, ln))
-		w.hear(ln)
-	default:
-		ln.queue.Remove(t.place)
-	}
-	l.mu.Unlock()
-
-	switch {
+	switch err := w.awaitTurn(t, index); {
 	case err != nil || t.handed != nil:
 		return err
 	case w.failure != nil && w.expired():
@@ -155,6 +130,7 @@ func (w *waiter) hear(ln *lane) {
 
 // awaitTurn returns nil once t has been admitted.
 func (w *waiter) awaitTurn(t *turn, index int) error {
+	defer w.leaveQueue(t)
 	joined := time.Now()
 	giveUp := later(w.deadline, joined.Add(w.grace))
 	for now := joined; ; now = time.Now() {
@@ -184,140 +160,36 @@ func (w *waiter) awaitTurn(t *turn, index int) error {
 	}
 }
 
-// contend asks the server for the claim at index until it is granted.
-func (w *waiter) contend(index int) error {
-	c := w.claims[index]
-	place := min(max(w.spec.Lease, minPlace), maxPlace)
-	if w.spec.Fair {
-		place = min(max(w.spec.Lease, minPlace), fairPlace)
-	}
-	if w.spec.Wait == 0 {
-		place = 0
-	}
-	for failures := 0; ; {
-		f, err := w.ask(index, place)
-		if err != nil {
-			return err
-		}
-		op := &f.ops[0]
-		if w.settle(c, op) {
-			return nil
-		}
-		if w.expired() || errors.Is(op.Err, ErrUnfit) {
-			return w.verdict()
-		}
-		if op.Err != nil && !w.refused && c.route.isOpen() {
-			return breakerOpen(op.Err)
-		}
-		if err := w.announce(index); err != nil {
-			return err
-		}
-		pause := jitter(min(cmp.Or(op.Retry, pollInterval), place/3))
-		if w.failure != nil {
-			pause = min(backoff(failures), place/3)
-			failures++
-		}
-		woken, err := w.await(c.wake, earlier(time.Now().Add(pause), w.deadline))
-		if err != nil {
-			return err
-		}
-		if !woken && w.expired() {
-			return w.verdict()
-		}
-	}
-}
-
-// settle takes in the answer to one try, and reports whether c is now held.
-func (w *waiter) settle(c *claim, op *Op) bool {
+// leaveQueue takes whatever t was given, even if the caller is giving up.
+func (w *waiter) leaveQueue(t *turn) {
 	w.l.mu.Lock()
 	defer w.l.mu.Unlock()
 	switch {
-	case op.Err != nil:
-		w.failure = op.Err
-	case !op.OK:
-		w.refused = true
-	case c.accept(op, time.Now()):
-		return true
+	case t.handed != nil:
+		w.claims = append(w.claims, t.handed)
+	case t.admitted:
+		w.claims = append(w.claims, w.l.newClaim(w.hold, t.lane))
+		w.refused, w.failure = false, t.lane.failure // whoever had the key may be gone
 	default:
-		w.failure = errLate
+		t.lane.queue.Remove(t.place)
 	}
-	c.lane.taken, c.lane.failure = w.refused, w.failure
-	return false
-}
-
-// ask sends an Acquire for the claims from the given index on, and waits for the
-// answer. A caller that the server has already refused is a waiter, not a new
-// call, so the breaker lets it wait out a failure.
-func (w *waiter) ask(from int, place time.Duration) (*flight, error) {
-	claims := w.claims[from:]
-	report := func(error) {}
-	if !w.refused || !claims[0].onServer {
-		var open error
-		if report, open = claims[0].route.breaker.Allow(); open != nil {
-			return nil, breakerOpen(w.failure)
-		}
-	}
-	select {
-	case <-claims[0].wake: // this try covers it
-	default:
-	}
-	f := newFlight(Acquire, claims...)
-	for i := range f.ops {
-		f.ops[i].TTL, f.ops[i].Place = max(w.spec.Lease, w.spec.Hold), place
-	}
-	w.flying = f.send()
-
-	if err := w.awaitAnswer(f, from); err != nil {
-		report(cmp.Or(w.failure, errNoVerdict))
-		return nil, err
-	}
-	w.flying, w.failure = nil, nil
-	report(f.ops[0].Err)
-	for i, c := range claims {
-		c.onServer = c.onServer || f.ops[i].mayBeOnServer()
-	}
-	return f, nil
-}
-
-// awaitAnswer waits for f for as long as the caller can be kept.
-func (w *waiter) awaitAnswer(f *flight, taken int) error {
-	sent := time.Now()
-	until := w.deadline
-	if !w.refused {
-		until = later(until, sent.Add(w.grace))
-	}
-	answered, err := w.await(f.done, earlier(until, sent.Add(slowAnswer)))
-	if answered || err != nil {
-		return err
-	}
-	if time.Now().Before(until) {
-		if !w.refused && !w.expired() {
-			if err := w.announce(taken); err != nil {
-				return err
-			}
-		}
-		if answered, err = w.await(f.done, until); answered {
-			return nil
-		}
-	}
-	if !w.refused || time.Since(sent) >= maxPlace {
-		w.failure = cmp.Or(w.failure, errNoAnswer)
-	}
-	if err != nil {
-		return err
-	}
-	return w.verdict()
 }
 
 // recheck renews every claim and reports whether the server confirmed them all.
-// A key taken before a long wait may have gone since, and its lease or hold
-// should count from now.
+// A key taken before a long wait may have gone since, and its lease should count
+// from now. A hold is asked for only here, so that a grant that nobody heard of
+// lasts just one lease.
 func (w *waiter) recheck() (bool, error) {
+	if w.spec.Hold > 0 {
+		w.l.mu.Lock()
+		w.keepUntil = time.Now().Add(w.spec.Hold)
+		w.l.mu.Unlock()
+	}
 	f := newFlight(Renew, w.claims...)
 	for i := range f.ops {
 		f.ops[i].TTL = max(w.spec.Lease, w.spec.Hold)
 	}
-	answered, err := w.await(f.send().done, later(w.deadline, time.Now().Add(noWaitGrace)))
+	answered, err := w.await(f.send().done, later(w.deadline, time.Now().Add(w.grace+perKey(w.claims))))
 	if !answered {
 		f.dropped.Store(true)
 		w.failure = errNoAnswer

@@ -28,13 +28,14 @@ type claim struct {
 	route *route
 	wake  chan struct{}
 
-	hold     *hold
-	lane     *lane
-	onServer bool // the server may have something under this token
-	held     bool // granted and not yet given back
-	lost     bool
-	granted  time.Time
-	handOffs int
+	hold      *hold
+	lane      *lane
+	onServer  bool // the server may have something under this token
+	held      bool // granted and not yet given back
+	lost      bool
+	granted   time.Time
+	handOffs  int
+	keepUntil time.Time // set by a release that leaves a Hold
 
 	span      time.Duration // how long one confirmation is good for
 	confirmed time.Time     // when the latest confirmed op was sent
@@ -77,13 +78,6 @@ func (c *claim) end() {
 	if l.peak > 1024 && len(l.claims) == 0 && len(l.lanes) == 0 {
 		// Maps never shrink.
 		l.claims, l.lanes, l.peak = map[string]*claim{}, map[laneID]*lane{}, 0
-	}
-}
-
-func (c *claim) nudge() {
-	select {
-	case c.wake <- struct{}{}:
-	default:
 	}
 }
 
@@ -132,10 +126,17 @@ func (c *claim) confirm(op *Op) {
 
 func (c *claim) inDoubt() bool { return c.doubted > c.checked }
 
-// doubt has the claim checked with the server at once.
+// doubt has the claim ask the server at once: again if it is waiting, and whether
+// it still stands if it is granted, or its grant is on the way.
 func (c *claim) doubt(now time.Time) {
 	c.doubted = c.l.doubts.Add(1)
-	if c.held && !c.lost && c.renewing < 2 {
+	switch {
+	case !c.held:
+		select {
+		case c.wake <- struct{}{}:
+		default:
+		}
+	case !c.lost && c.renewing < 2:
 		c.renew(now)
 		c.arm(now)
 	}
@@ -212,7 +213,8 @@ func (c *claim) tick() {
 // renew sends a renewal. Another follows if this one stays unanswered, since a
 // silent connection gives no error in time.
 func (c *claim) renew(now time.Time) {
-	c.renewAt = now.Add(max(c.span/12, time.Millisecond))
+	// The pause grows, or the copies would swamp a server that is merely slow.
+	c.renewAt = now.Add(max(c.span/6*time.Duration(1+c.renewing), time.Millisecond))
 	if c.renewal != nil && !c.renewal.left.Load() {
 		return // one more in the queue would only lengthen a backlog
 	}
@@ -228,6 +230,10 @@ func (c *claim) renewed(op *Op) {
 	c.l.mu.Lock()
 	defer c.l.mu.Unlock()
 	c.renewing--
+	if !c.keepUntil.IsZero() {
+		// This renewal may have overtaken the release, and stretched the hold to a lease.
+		c.l.releaseLater(nil, []*claim{c}, c.keepUntil)
+	}
 	c.settleRenewal(op, time.Now())
 }
 
@@ -236,7 +242,7 @@ func (c *claim) settleRenewal(op *Op, now time.Time) {
 	case !c.held || c.lost:
 		return
 	case op.Err != nil:
-		c.renewAt = earlier(c.renewAt, now.Add(maxRenewPause))
+		c.renewAt = earlier(c.renewAt, now.Add(min(c.span/12, maxRenewPause)))
 	case op.OK:
 		c.confirm(op)
 	default:

@@ -98,12 +98,17 @@ func (l *Locker) Acquire(ctx context.Context, req *lockers.Request) (lockers.Loc
 		return nil, lockers.ErrClosed
 	}
 	w := newWaiter(ctx, l, req)
-	defer w.stopTimer()
+	granted := false
+	defer func() { // also if Waiting panics
+		if w.stopTimer(); !granted {
+			w.giveBack(0)
+			l.retire()
+		}
+	}()
 	if err := w.acquire(req.Keys); err != nil {
-		w.giveBack(0)
-		l.retire()
 		return nil, err
 	}
+	granted = true
 	return w.hold, nil
 }
 
@@ -182,12 +187,8 @@ func (h host) ID() string { return h.l.id }
 func (h host) Notify(token string) {
 	h.l.mu.Lock()
 	defer h.l.mu.Unlock()
-	switch c := h.l.claims[token]; {
-	case c == nil:
-	case c.held:
+	if c := h.l.claims[token]; c != nil {
 		c.doubt(time.Now())
-	default:
-		c.nudge()
 	}
 }
 
@@ -196,7 +197,6 @@ func (h host) NotifyAll() {
 	defer h.l.mu.Unlock()
 	now := time.Now()
 	for _, c := range h.l.claims {
-		c.doubt(now) // a grant that is still on its way is in doubt too
-		c.nudge()
+		c.doubt(now)
 	}
 }

@@ -25,7 +25,7 @@ type hold struct {
 	started   bool
 	lost      error
 	limit     time.Time // with NoRenew, once started
-	keepUntil time.Time // with Hold, once started
+	keepUntil time.Time // with Hold, once every key is taken
 }
 
 // start makes the hold a granted lock, if every claim still stands.
@@ -56,7 +56,7 @@ func (h *hold) start() bool {
 
 // ttl is what the server should be asked for now.
 func (h *hold) ttl(now time.Time) time.Duration {
-	lease, keep := h.spec.Lease, h.spec.Hold
+	lease, keep := h.spec.Lease, time.Duration(0)
 	if !h.limit.IsZero() {
 		lease = h.limit.Sub(now)
 	}
@@ -100,16 +100,20 @@ func (h *hold) finish(ran bool) error {
 	if ran {
 		keepUntil = h.keepUntil
 	}
+	for _, c := range h.claims {
+		c.keepUntil = keepUntil
+	}
 	lost := h.lost
 	// The release is queued before the next in the lane can queue its try.
-	f := sendRelease(h.drop(0), keepUntil)
+	claims := h.drop(0)
+	f := sendRelease(claims, keepUntil)
 	l.mu.Unlock()
 
 	if lost != nil {
 		_ = l.awaitRelease(f, keepUntil, now.Add(briefPatience))
 		return lost
 	}
-	return l.awaitRelease(f, keepUntil, now.Add(releasePatience))
+	return l.awaitRelease(f, keepUntil, now.Add(releasePatience+perKey(claims)))
 }
 
 // Fence implements [lockers.Lock].

@@ -95,12 +95,16 @@ func (l *Locker) releaseLater(try *flight, claims []*claim, keepUntil time.Time)
 // retryRelease repeats the ops of f that fail, until the server would have
 // dropped the claims by itself. It reports whether all were confirmed.
 func (l *Locker) retryRelease(f *flight, keepUntil time.Time) bool {
-	spec := f.claims[0].spec
-	giveUp := time.Now().Add(max(spec.Lease, spec.Hold))
+	first := f.claims[0]
+	giveUp := time.Now().Add(first.spec.Lease)
+	if !first.granted.IsZero() {
+		giveUp = later(giveUp, time.Now().Add(first.spec.Hold))
+	}
 	for failures := 0; l.awaitFlight(f); failures++ {
 		var failed []*claim
 		for i, c := range f.claims {
-			if f.ops[i].Err != nil {
+			// An unfit server would refuse again, and most likely refused the try too.
+			if err := f.ops[i].Err; err != nil && (!c.granted.IsZero() || !errors.Is(err, ErrUnfit)) {
 				failed = append(failed, c)
 			}
 		}

@@ -98,6 +98,9 @@ func (w *waiter) announce(taken int) error {
 	return w.caller.Waiting(taken)
 }
 
+// perKey is the extra time that a server is allowed for many keys.
+func perKey(claims []*claim) time.Duration { return time.Duration(len(claims)) * time.Millisecond }
+
 func (w *waiter) expired() bool { return !time.Now().Before(w.deadline) }
 
 // verdict is the error for a wait that has run out. It is ErrBusy only if the
@@ -129,17 +132,13 @@ func (w *waiter) giveBack(from int) {
 			}
 		}
 	}
-	// Leaving a queue is not worth a long wait; giving back a lock is.
-	patience := shortWaitGrace
-	if from < len(w.claims) && w.claims[from].held {
-		patience = releasePatience
-	}
+	patience := shortWaitGrace + perKey(w.claims[from:])
 	if w.failure != nil {
 		patience = briefPatience
 	}
 	claims := w.drop(from)
 	if from == 0 {
-		w.lost = nil
+		w.lost, w.keepUntil = nil, time.Time{}
 	}
 	if try != nil {
 		l.mu.Unlock()

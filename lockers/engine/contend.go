@@ -1,0 +1,145 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"time"
+)
+
+const (
+	// pollInterval is how often a waiter asks if no notification comes.
+	pollInterval = 100 * time.Millisecond
+
+	// How long a silent waiter keeps its place, and so blocks those behind it.
+	// A fair waiter's place is worth more; neither outlasts the lease.
+	minPlace  = 300 * time.Millisecond
+	maxPlace  = time.Second
+	fairPlace = 3 * time.Second
+)
+
+var errLate = errors.New("the grant arrived with under half of its lease left")
+
+// contend asks the server for the claim at index until it is granted.
+func (w *waiter) contend(index int) error {
+	c := w.claims[index]
+	place := min(max(w.spec.Lease, minPlace), maxPlace)
+	if w.spec.Fair {
+		place = min(max(w.spec.Lease, minPlace), fairPlace)
+	}
+	if w.spec.Wait == 0 {
+		place = 0
+	}
+	for failures := 0; ; {
+		f, err := w.ask(index, place)
+		if err != nil {
+			return err
+		}
+		op := &f.ops[0]
+		if w.settle(c, op) {
+			return nil
+		}
+		if w.expired() || errors.Is(op.Err, ErrUnfit) {
+			return w.verdict()
+		}
+		if op.Err != nil && !w.refused && c.route.isOpen() {
+			return breakerOpen(op.Err)
+		}
+		if err := w.announce(index); err != nil {
+			return err
+		}
+		pause := jitter(min(cmp.Or(op.Retry, pollInterval), place/3))
+		if w.failure != nil {
+			pause = min(backoff(failures), place/3)
+			failures++
+		}
+		woken, err := w.await(c.wake, earlier(time.Now().Add(pause), w.deadline))
+		if err != nil {
+			return err
+		}
+		if !woken && w.expired() {
+			return w.verdict()
+		}
+	}
+}
+
+// settle takes in the answer to one try, and reports whether c is now held.
+func (w *waiter) settle(c *claim, op *Op) bool {
+	w.l.mu.Lock()
+	defer w.l.mu.Unlock()
+	switch {
+	case op.Err != nil:
+		w.failure = op.Err
+	case !op.OK:
+		w.refused = true
+	case c.accept(op, time.Now()):
+		return true
+	default:
+		w.failure = errLate
+	}
+	c.lane.taken, c.lane.failure = w.refused, w.failure
+	return false
+}
+
+// ask sends an Acquire for the claims from the given index on, and waits for the
+// answer. A caller that the server has already refused is a waiter, not a new
+// call, so the breaker lets it wait out a failure.
+func (w *waiter) ask(from int, place time.Duration) (*flight, error) {
+	claims := w.claims[from:]
+	report := func(error) {}
+	if !w.refused || !claims[0].onServer {
+		var open error
+		if report, open = claims[0].route.breaker.Allow(); open != nil {
+			return nil, breakerOpen(w.failure)
+		}
+	}
+	select {
+	case <-claims[0].wake: // this try covers it
+	default:
+	}
+	f := newFlight(Acquire, claims...)
+	for i := range f.ops {
+		f.ops[i].TTL, f.ops[i].Place = w.spec.Lease, place
+	}
+	w.flying = f.send()
+
+	if err := w.awaitAnswer(f, from); err != nil {
+		report(cmp.Or(w.failure, errNoVerdict))
+		return nil, err
+	}
+	w.flying, w.failure = nil, nil
+	report(f.ops[0].Err)
+	for i, c := range claims {
+		c.onServer = c.onServer || f.ops[i].mayBeOnServer()
+	}
+	return f, nil
+}
+
+// awaitAnswer waits for f for as long as the caller can be kept.
+func (w *waiter) awaitAnswer(f *flight, taken int) error {
+	sent := time.Now()
+	until := w.deadline
+	if !w.refused {
+		until = later(until, sent.Add(w.grace))
+	}
+	answered, err := w.await(f.done, earlier(until, sent.Add(slowAnswer)))
+	if answered || err != nil {
+		return err
+	}
+	if time.Now().Before(until) {
+		if !w.refused && !w.expired() {
+			if err := w.announce(taken); err != nil {
+				return err
+			}
+		}
+		if answered, err = w.await(f.done, until); answered {
+			return nil
+		}
+	}
+	if !w.refused || time.Since(sent) >= maxPlace {
+		w.failure = cmp.Or(w.failure, errNoAnswer)
+	}
+	if err != nil {
+		return err
+	}
+	return w.verdict()
+}
