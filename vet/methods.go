@@ -1,7 +1,9 @@
 package vet
 
 import (
+	"encoding/json"
 	"go/ast"
+	"go/token"
 	"go/types"
 	"slices"
 	"strings"
@@ -18,6 +20,21 @@ type methodsFact struct {
 }
 
 func (*methodsFact) AFact() {}
+
+// GobEncode uses JSON, as a fact must always encode alike and gob does not sort maps.
+func (f *methodsFact) GobEncode() ([]byte, error)  { return json.Marshal(f) }
+func (f *methodsFact) GobDecode(data []byte) error { return json.Unmarshal(data, f) }
+
+// matters reports whether any call could lead to a guarded method. Every
+// dependency has facts, so the others are not worth carrying.
+func (f *methodsFact) matters() bool {
+	for _, m := range f.Methods {
+		if slices.ContainsFunc(m.Calls, func(c call) bool { return c.Via != "" || token.IsExported(c.Name) }) {
+			return true
+		}
+	}
+	return false
+}
 
 type method struct {
 	// Helper is true if nothing but its siblings calls the method.

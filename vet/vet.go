@@ -63,6 +63,9 @@ type checker struct {
 }
 
 func run(pass *analysis.Pass) (any, error) {
+	if isStandard(pass) {
+		return nil, nil
+	}
 	c := &checker{
 		Pass:     pass,
 		wired:    slices.ContainsFunc(pass.Pkg.Imports(), func(p *types.Package) bool { return p.Path() == proxyPackage || p.Path() == fxPackage }),
@@ -93,12 +96,21 @@ func run(pass *analysis.Pass) (any, error) {
 		pass.ExportObjectFact(field, &reportedFact{messages})
 	}
 	for name, fact := range c.methods {
-		pass.ExportObjectFact(name, fact)
+		if fact.matters() {
+			pass.ExportObjectFact(name, fact)
+		}
 	}
 	if len(c.families.wired) > 0 {
 		pass.ExportPackageFact(&familiesFact{c.families.wired})
 	}
 	return nil, nil
+}
+
+// isStandard spots the standard library, which has no services.
+func isStandard(pass *analysis.Pass) bool {
+	root, _, _ := strings.Cut(pass.Pkg.Path(), "/")
+	noModule := pass.Module == nil || pass.Module.Path == "" || pass.Module.Path == "std"
+	return noModule && !strings.Contains(root, ".") && root != "command-line-arguments"
 }
 
 // index finds the syntax of a file's structs, fields and functions.

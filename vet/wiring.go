@@ -15,7 +15,7 @@ import (
 
 // An apiUse is a mention of one of taglock's functions.
 type apiUse struct {
-	name     string // as in proxy.New
+	name     string // as in proxy.New or Builder.Guard
 	ident    *ast.Ident
 	typeArgs *types.TypeList
 	args     []ast.Expr // nil unless it is called on the spot
@@ -26,6 +26,9 @@ func apiName(obj types.Object) string {
 	fn, ok := obj.(*types.Func)
 	if !ok || fn.Pkg() == nil || fn.Pkg().Path() != proxyPackage && fn.Pkg().Path() != fxPackage {
 		return ""
+	}
+	if recv := fn.Signature().Recv(); recv != nil && typeName(recv.Type()) != nil {
+		return typeName(recv.Type()).Name() + "." + fn.Name()
 	}
 	return fn.Pkg().Name() + "." + fn.Name()
 }
@@ -108,7 +111,7 @@ func (c *checker) wiring(use apiUse) {
 		c.pairing(use, use.typeArgs.At(0), impl)
 	case "fxmodule.Proxy":
 		c.pairing(use, use.typeArgs.At(0), use.typeArgs.At(1))
-	case "proxy.Guard":
+	case "Builder.Guard":
 		if len(use.args) > 0 {
 			c.guard(use, ast.Unparen(use.args[len(use.args)-1]))
 		}
