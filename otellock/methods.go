@@ -32,6 +32,8 @@ func outcomeOf(e *proxy.Event) int {
 		outcome = "bad_key"
 	case errors.Is(e.Err, lockers.ErrUnavailable):
 		outcome = "unavailable"
+	case errors.Is(e.Err, lockers.ErrLost): // it tried to re-enter a lost lock
+		outcome = string(proxy.Lost)
 	case errors.Is(e.Err, lockers.ErrClosed):
 		outcome = "closed"
 	}

@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
@@ -104,7 +105,10 @@ func (o *observer) Observe(ctx context.Context, e proxy.Event) {
 func (o *observer) span(ctx context.Context, e *proxy.Event, m *method) {
 	_, span := o.tracer.Start(ctx, m.spanName, trace.WithTimestamp(e.Began), m.spanLabels)
 	if span.IsRecording() {
-		span.SetAttributes(attribute.String("taglock.key", e.Key), attribute.String("taglock.outcome", string(e.Kind)))
+		span.SetAttributes(
+			// An exporter refuses a whole batch for one string that is not UTF-8.
+			attribute.String("taglock.key", strings.ToValidUTF8(e.Key, "\uFFFD")),
+			attribute.String("taglock.outcome", string(e.Kind)))
 		if e.Err != nil && e.Kind != proxy.Skipped {
 			span.SetStatus(codes.Error, e.Err.Error())
 		}

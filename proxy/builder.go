@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"reflect"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/taglock/taglock/internal/service"
@@ -20,7 +19,7 @@ const defaultBackend = "default"
 // It is safe for concurrent use.
 type Builder struct {
 	goroutines goroutines
-	closing    atomic.Bool
+	closing    gate
 	closeLater sync.Once
 	scan       sync.Mutex
 	waits      waits
@@ -38,7 +37,7 @@ type Builder struct {
 
 	mu           sync.Mutex
 	families     service.Families
-	gates        map[reflect.Type]*atomic.Bool
+	gates        map[reflect.Type]*gate
 	descriptions map[Description]struct{}
 }
 
@@ -56,7 +55,7 @@ func NewBuilder(locker lockers.Locker, opts ...Option) (*Builder, error) {
 		backends:     map[string]*backend{},
 		inspect:      service.Options{Prefix: "lock:", Funcs: map[string]any{}},
 		overrides:    map[string]*override{},
-		gates:        map[reflect.Type]*atomic.Bool{},
+		gates:        map[reflect.Type]*gate{},
 		descriptions: map[Description]struct{}{},
 	}
 	if locker != nil {

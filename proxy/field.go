@@ -22,7 +22,7 @@ func (f *fieldFrame) init(s *site, invoke, fallback func(context.Context) error)
 func (f *fieldFrame) call(ctx context.Context, args []reflect.Value) error {
 	s := f.site
 	if s.key == nil {
-		return f.body(ctx)
+		return ownError(f.body(ctx))
 	}
 	err := f.run(ctx, s.key.Append(&f.keys, args), f.body)
 	if err != nil && !s.hasError {

@@ -3,6 +3,7 @@ package proxy_test
 import (
 	"context"
 	"log/slog"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -133,4 +134,23 @@ func TestObserverCannotStrandOrBorrowALock(t *testing.T) {
 		})))
 		require.NoError(t, e.Write(e.ctx, 1, nothing))
 	})
+}
+
+func TestObserverThatEndsItsGoroutineLeavesNothingBehind(t *testing.T) {
+	for _, kind := range []proxy.EventKind{proxy.Waiting, proxy.Granted, proxy.Released} {
+		suite(t, func(t *testing.T, e *env) {
+			e.start(e.fake, proxy.WithObserver(observerFunc(func(event proxy.Event) {
+				if event.Kind == kind && event.Method == "Many" {
+					runtime.Goexit()
+				}
+			})))
+			holder := e.spawn(e.Write, 2)
+			go func() { _ = e.Many(e.ctx, []int64{1, 2}, nothing) }()
+			holder.running()
+			require.NoError(t, holder.end())
+			for id := range int64(3) {
+				require.NoError(t, e.Fair(e.ctx, id, nothing))
+			}
+		})
+	}
 }

@@ -164,3 +164,30 @@ func TestWaitThatCanEndIsNoDeadlock(t *testing.T) {
 		assert.NoError(t, errs[1], "the first lease ends by itself")
 	})
 }
+
+func TestCycleThroughAQueuedWriter(t *testing.T) {
+	suite(t, func(t *testing.T, e *env) {
+		then := func(outer Op, holds int64, inner Op, wants int64) *task {
+			return spawn(func(pause Body) error {
+				return outer(e.ctx, holds, func(ctx context.Context) error { return errors.Join(pause(ctx), inner(ctx, wants, nothing)) })
+			})
+		}
+		reader, other := then(e.Read, 1, e.Patient, 2), then(e.Write, 2, e.Read, 1)
+		writer := e.spawn(e.Patient, 1)
+		close(other.finish)
+		other.running()
+		assert.Zero(t, took(func() { assert.ErrorIs(t, reader.end(), lockers.ErrDeadlock) }))
+		require.NoError(t, errors.Join(writer.end(), <-other.result))
+	})
+}
+
+func TestLeaseThatHasNotBegunEndsNoCycle(t *testing.T) {
+	suite(t, func(t *testing.T, e *env) {
+		g, err := e.builder.Guard("name=proxy_test.Locks;wait=forever;lease=1s;renew=false")
+		require.NoError(t, err)
+		both := func(ctx context.Context, id int64, body Body) error { return g.Do(ctx, []int64{0, id}, body) }
+		errs, _ := e.chain(link{e.Write, 9, both, 2}, link{e.Write, 2, e.Patient, 0})
+		assert.NoError(t, errs[0])
+		assert.ErrorIs(t, errs[1], lockers.ErrDeadlock)
+	})
+}

@@ -33,6 +33,7 @@ type frame struct {
 
 	nesting
 	blocked *blocked
+	epoch   uint64 // of waits, when a read lock was granted
 	queued  bool   // the call has had to wait
 	waitKey []byte // for this key
 	began   time.Time
@@ -98,6 +99,9 @@ func (f *frame) acquire(c *call) error {
 		}
 		return err
 	}
+	if s.spec.Read {
+		f.epoch = s.builder.waits.epoch.Load()
+	}
 	if f.lock = lock; s.observed && lock != nil {
 		f.granted = time.Now()
 		f.emit(c, Granted, f.key(), nil)
@@ -160,15 +164,17 @@ func (f *frame) finish(c *call, result *error) {
 	if f.lock != nil {
 		err = f.lock.Release()
 	}
+	f.reusable = state&statePinned == 0
 	if err != nil || f.site.observed || c.is(stateLost) {
 		f.report(c, err, result)
+	} else {
+		f.leave(c)
 	}
-	f.leave(c)
-	f.reusable = state&statePinned == 0
 }
 
-// report tells the caller of a loss, and observers how the lock ended.
+// report tells the caller of a loss, and observers how the lock ended. Then it leaves.
 func (f *frame) report(c *call, released error, result *error) {
+	defer f.leave(c) // whatever a logger or an observer does
 	if !c.is(stateRunning) {
 		return
 	}

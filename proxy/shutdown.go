@@ -35,23 +35,29 @@ func (b *Builder) Close(ctx context.Context) error {
 }
 
 // Drain is [Builder.Close] for the proxies of type S alone, and leaves the
-// backends open. Call it before stopping what S's implementation depends on.
+// backends open. Call it before stopping what S's implementation depends on:
+// once it has returned nil, even nested calls of S are refused.
 func Drain[S any](ctx context.Context, b *Builder) error {
 	gate := b.gate(reflect.TypeFor[S]())
 	return b.drain(ctx, gate, func(s *site) bool { return s.gate == gate })
 }
 
-// gate returns the flag that closes the proxies of one type.
-func (b *Builder) gate(service reflect.Type) *atomic.Bool {
+// A gate closes a builder, or its proxies of one type.
+type gate struct {
+	closed  atomic.Bool
+	drained bool // not even nested calls pass; guarded by Builder.scan
+}
+
+func (b *Builder) gate(service reflect.Type) *gate {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.gates[service] == nil {
-		b.gates[service] = new(atomic.Bool)
+		b.gates[service] = new(gate)
 	}
 	return b.gates[service]
 }
 
-func (s *site) closed() bool { return s.builder.closing.Load() || s.gate.Load() }
+func (s *site) closed() bool { return s.builder.closing.closed.Load() || s.gate.closed.Load() }
 
 // admitLate reports whether c may go ahead during shutdown. The mutex keeps a
 // scan from missing both c, which it has passed, and the body that c was
@@ -59,12 +65,12 @@ func (s *site) closed() bool { return s.builder.closing.Load() || s.gate.Load() 
 func (b *Builder) admitLate(c *call) bool {
 	b.scan.Lock()
 	defer b.scan.Unlock()
-	return c.Nested()
+	return !c.frame.site.gate.drained && c.Nested()
 }
 
-func (b *Builder) drain(ctx context.Context, gate *atomic.Bool, covers func(*site) bool) error {
+func (b *Builder) drain(ctx context.Context, gate *gate, covers func(*site) bool) error {
 	// A call registers before it reads the gate, so it is refused or found.
-	gate.Store(true)
+	gate.closed.Store(true)
 	calls := func(yield func(*call) bool) {
 		for c := range b.goroutines.calls {
 			if covers(c.frame.site) && !yield(c) {
@@ -82,6 +88,7 @@ func (b *Builder) drain(ctx context.Context, gate *atomic.Bool, covers func(*sit
 				c.Interrupt(lockers.ErrClosed)
 			}
 		}
+		gate.drained = gate.drained || idle
 		return idle
 	}
 	if drain.Until(ctx, idle) {

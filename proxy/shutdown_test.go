@@ -94,7 +94,10 @@ func TestDrainClosesOneService(t *testing.T) {
 		other, holder := build[Shapes](e, shapes{}), e.spawn(e.Write, 1)
 		require.NoError(t, proxy.Drain[Shapes](e.ctx, e.builder))
 		assert.ErrorIs(t, other.None(), lockers.ErrClosed)
-		assert.NoError(t, e.Write(e.ctx, 2, nothing))
+		assert.NoError(t, e.Write(e.ctx, 2, func(context.Context) error {
+			assert.ErrorIs(t, other.None(), lockers.ErrClosed, "what it depends on may have stopped")
+			return nil
+		}))
 
 		drained := background(func() error { return proxy.Drain[Locks](e.ctx, e.builder) })
 		assert.Empty(t, drained)

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/taglock/taglock/internal/service"
 	"github.com/taglock/taglock/lockers"
@@ -18,7 +17,7 @@ import (
 // A site is one guarded function: a field or a guard, with its settings resolved.
 type site struct {
 	builder  *Builder
-	gate     *atomic.Bool
+	gate     *gate
 	backend  *backend
 	key      *service.Key // nil for a field that has only middleware
 	observed bool
@@ -56,7 +55,7 @@ func (s *site) configure(field *service.Field, aliases ...string) error {
 	if err := s.backend.locker.Supports(&s.spec); err != nil {
 		return s.mistake(fmt.Errorf("backend %q: %w", name, err))
 	}
-	if s.queue >= 0 {
+	if s.queue >= 0 || s.spec.Read {
 		b.waits.counting.Store(true)
 	}
 	return nil

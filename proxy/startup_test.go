@@ -136,3 +136,17 @@ func TestDescribe(t *testing.T) {
 		})
 	}, proxy.WithDefaultLease(10*time.Second))
 }
+
+type requestContext interface{ context.Context }
+
+type handlers struct{}
+
+func (handlers) Serve(requestContext, int) error { return nil }
+
+func TestOwnContextTypeIsRefused(t *testing.T) {
+	type Handlers struct {
+		Serve func(requestContext, int) error `lock:"key=arg2"`
+	}
+	_, err := proxy.New[Handlers](newBuilder(t), handlers{})
+	assert.ErrorContains(t, err, "take a plain context.Context as the first parameter")
+}

@@ -23,12 +23,21 @@ type lockID struct {
 // Only a goroutine that waits while it holds a lock can be part of a cycle, so
 // others are left out unless waiters have to be counted.
 type waits struct {
-	counting atomic.Bool // some site has a queue=
+	counting atomic.Bool   // some site has a queue=, or readers for a writer to stop
+	epoch    atomic.Uint64 // rises when a reader is found behind a writer
 
 	mu      sync.Mutex
 	waiting map[lockID]int
-	holders map[lockID]map[*blocked]*lockers.Spec // only those that are waiting too
+	writers map[lockID]int                // those of them that a reader has to queue behind
+	holders map[lockID]map[*blocked]stake // only those that are waiting too
 	blocked int
+}
+
+// A stake is how a waiting goroutine holds a key.
+type stake struct {
+	spec    *lockers.Spec
+	epoch   uint64
+	expires bool // its lease is running out, and will end any wait for it
 }
 
 // blocked is a waiting goroutine. waits.mu guards it.
@@ -36,6 +45,7 @@ type blocked struct {
 	want    lockID
 	spec    *lockers.Spec
 	counted bool
+	epoch   uint64   // set for a reader that found a writer waiting
 	holds   []lockID // those of outer calls, then the call's own
 	outer   int      // how many are of outer calls
 }
@@ -60,13 +70,17 @@ func (f *frame) waiting(c *call, taken int) error {
 		b = w.add(f.req.Spec)
 		f.blocked = b
 		for outer := range f.owners {
-			w.hold(b, outer.frame, outer.frame.req.Keys)
+			held := outer.frame
+			w.hold(b, held, held.req.Keys, stake{held.req.Spec, held.epoch, held.req.Spec.NoRenew})
 		}
 		b.outer = len(b.holds)
 	}
 	w.forget(b, min(b.outer+taken, len(b.holds)))
-	w.hold(b, f, f.req.Keys[len(b.holds)-b.outer:taken])
+	w.hold(b, f, f.req.Keys[len(b.holds)-b.outer:taken], stake{spec: b.spec, epoch: w.epoch.Load()})
 	b.want = lockID{f.site.backend.store, string(f.waitKey)}
+	if b.epoch = 0; b.spec.Read && len(b.holds) > 0 && w.writers[b.want] > 0 {
+		b.epoch = w.epoch.Add(1)
+	}
 
 	var err error
 	switch {
@@ -75,8 +89,7 @@ func (f *frame) waiting(c *call, taken int) error {
 	case f.site.queue >= 0 && w.waiting[b.want] >= f.site.queue:
 		err = errQueueFull
 	default:
-		b.counted = true
-		w.waiting[b.want]++
+		w.count(b, 1)
 		return nil
 	}
 	w.forget(b, 0) // at once, or the others in the cycle might give up as well
@@ -90,36 +103,45 @@ func (f *frame) unblock() {
 	w.forget(f.blocked, 0)
 	f.blocked = nil
 	if w.blocked--; w.blocked == 0 {
-		w.waiting, w.holders = nil, nil // maps never shrink
+		w.waiting, w.writers, w.holders = nil, nil, nil // maps never shrink
 	}
 }
 
 func (w *waits) add(spec *lockers.Spec) *blocked {
 	if w.blocked++; w.blocked == 1 {
-		w.waiting, w.holders = map[lockID]int{}, map[lockID]map[*blocked]*lockers.Spec{}
+		w.waiting, w.writers, w.holders = map[lockID]int{}, map[lockID]int{}, map[lockID]map[*blocked]stake{}
 	}
 	return &blocked{spec: spec}
 }
 
 // hold records that b's goroutine holds keys through the call in frame f.
-func (w *waits) hold(b *blocked, f *frame, keys [][]byte) {
+func (w *waits) hold(b *blocked, f *frame, keys [][]byte, how stake) {
 	for _, key := range keys {
 		id := lockID{f.site.backend.store, string(key)}
 		if w.holders[id] == nil {
-			w.holders[id] = map[*blocked]*lockers.Spec{}
+			w.holders[id] = map[*blocked]stake{}
 		}
-		w.holders[id][b] = f.req.Spec
+		w.holders[id][b] = how
 		b.holds = append(b.holds, id)
+	}
+}
+
+func (w *waits) count(b *blocked, change int) {
+	b.counted = change > 0
+	add := func(counts map[lockID]int) {
+		if counts[b.want] += change; counts[b.want] == 0 {
+			delete(counts, b.want)
+		}
+	}
+	if add(w.waiting); !b.spec.Read {
+		add(w.writers)
 	}
 }
 
 // forget drops b's wait, and all but the first keep of its holds.
 func (w *waits) forget(b *blocked, keep int) {
 	if b.counted {
-		b.counted = false
-		if w.waiting[b.want]--; w.waiting[b.want] == 0 {
-			delete(w.waiting, b.want)
-		}
+		w.count(b, -1)
 	}
 	for _, id := range b.holds[keep:] {
 		if delete(w.holders[id], b); len(w.holders[id]) == 0 {
@@ -160,9 +182,13 @@ func (w *waits) keptOut(b *blocked, stuck map[*blocked]bool) bool {
 	permits := 0
 	for holder, held := range w.holders[b.want] {
 		switch {
-		case !stuck[holder], held.Read && b.spec.Read:
-		case held.NoRenew: // its lease will end the wait
-		case held.Permits > 1 && b.spec.Permits > 1:
+		case !stuck[holder], held.expires:
+		case held.spec.Read && b.spec.Read:
+			// A reader that got in before b was stopped keeps out the writer ahead of b.
+			if held.epoch < b.epoch && w.writers[b.want] > 0 {
+				return true
+			}
+		case held.spec.Permits > 1 && b.spec.Permits > 1:
 			permits++
 		default:
 			return true

@@ -141,6 +141,15 @@ func (c *checker) nestedTag(t shape.Type) string {
 
 func isContext(t shape.Type) bool { return shape.Is(t, "context", "Context") }
 
+// actsAsContext is true of a framework's own context type, which cannot be replaced
+// by one that ends with the lock.
+func actsAsContext(t shape.Type) bool {
+	return !slices.ContainsFunc([]string{"Deadline", "Done", "Err", "Value"}, func(name string) bool {
+		_, has := t.Method(name)
+		return !has
+	})
+}
+
 func (c *checker) function(tagged bool) Func {
 	sig := c.member.Type.Signature()
 	fn := Func{Member: c.member, HasContext: len(sig.Params) > 0 && isContext(sig.Params[0]), HasError: sig.ReturnsError()}
@@ -151,6 +160,9 @@ func (c *checker) function(tagged bool) Func {
 	}
 	if tagged && slices.ContainsFunc(params, isContext) {
 		c.failf("a context.Context must be the first parameter, and the only one: move it there")
+	}
+	if i := slices.IndexFunc(params, actsAsContext); tagged && !fn.HasContext && i >= 0 && !slices.ContainsFunc(params, isContext) {
+		c.failf("its %s would not hear of a lost lock: take a plain context.Context as the first parameter", params[i])
 	}
 	for _, name := range c.Middleware {
 		if _, ok := fn.Tag.Lookup(name); ok && !fn.HasError {

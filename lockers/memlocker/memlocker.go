@@ -50,14 +50,15 @@ func (l *Locker) Acquire(ctx context.Context, req *lockers.Request) (lockers.Loc
 	for i, key := range req.Keys {
 		hash := maphash.Bytes(l.seed, key)
 		t, granted, err := l.shards[hash%shardCount].take(hash/shardCount, key, req)
-		if err == nil && !granted {
-			err = t.wait(ctx, i, &deadline)
-		}
 		if err != nil {
 			held.Abandon()
 			return nil, err
 		}
-		t.sibling, held = held, t
+		if t.sibling, held = held, t; !granted {
+			if err := t.wait(ctx, i, &deadline); err != nil {
+				return nil, err
+			}
+		}
 	}
 	if req.Spec.NoRenew || req.Spec.Hold > 0 {
 		return newTimed(held, req), nil

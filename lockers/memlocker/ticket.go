@@ -41,11 +41,12 @@ func (t *ticket) signal() {
 	}
 }
 
-// wait blocks until the queued ticket is granted. If it fails, the ticket is
-// gone, along with a grant that came at the same moment.
-func (t *ticket) wait(ctx context.Context, taken int, deadline *time.Time) (err error) {
+// wait blocks until the queued ticket is granted. If it fails or panics, the
+// ticket and its siblings are gone, along with a grant that came at the same moment.
+func (t *ticket) wait(ctx context.Context, taken int, deadline *time.Time) error {
+	granted := false
 	defer func() {
-		if err != nil {
+		if !granted {
 			t.Abandon()
 		}
 	}()
@@ -76,6 +77,7 @@ func (t *ticket) wait(ctx context.Context, taken int, deadline *time.Time) (err 
 		case t.locker.refuses(t.caller):
 			return lockers.ErrClosed
 		case t.claim(began):
+			granted = true
 			return nil
 		case expired:
 			return lockers.ErrBusy

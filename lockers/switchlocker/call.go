@@ -23,6 +23,8 @@ const (
 	// roundTrip is how long the second backend may take to grant a free lock.
 	// Starting over would not make that any shorter.
 	roundTrip = 100 * time.Millisecond
+	// maxRestarts ends that hope for a backend that is further away.
+	maxRestarts = 3
 )
 
 // A call is one request, and then its [lockers.Lock].
@@ -35,6 +37,7 @@ type call struct {
 	deadline time.Time
 	answered time.Time // when a backend last answered
 	steps    int
+	restarts int
 	told     int   // what the caller last heard from Waiting, or -1
 	refusal  error // and what it answered
 	hold     *hold
@@ -151,7 +154,7 @@ func (g *leg) spoilt() bool {
 		return false
 	case g.ended:
 		return true
-	case c.spec.Hold == 0 && !c.spec.NoRenew || c.expired():
+	case c.spec.Hold == 0 && !c.spec.NoRenew || c.expired() || c.restarts >= maxRestarts:
 		return false
 	}
 	age := c.answered.Sub(g.since) - roundTrip
@@ -166,7 +169,7 @@ func (c *call) ask(s step, req *lockers.Request) (err error) {
 	spec := c.spec
 	if c.steps > 0 && spec.Wait != 0 && spec.Wait != lockers.Forever {
 		rest := *spec
-		rest.Wait = max(time.Until(c.deadline), 0)
+		rest.Wait = max(time.Until(c.deadline), 1) // with 0 it would be given longer to answer
 		spec = &rest
 	}
 	if len(c.legs) == 0 && c.told > 0 {
@@ -195,6 +198,7 @@ func (c *call) startOver() error {
 	if err := c.announce(0); err != nil {
 		return err
 	}
+	c.restarts++
 	c.abandonLegs()
 	c.l.mu.Lock()
 	defer c.l.mu.Unlock()

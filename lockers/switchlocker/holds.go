@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -58,7 +59,11 @@ func (l *Locker) keep(h *hold) {
 // not, because another process has one of their keys there.
 func (l *Locker) carry(ctx context.Context, b *backend) ([]*hold, error) {
 	var holds []*hold
-	carried := func(h *hold) bool { return slices.Contains(h.on, b) }
+	// An Overlap that is tried again wraps the same Locker anew.
+	same := func(other *backend) bool {
+		return other == b || reflect.ValueOf(b.Locker).Comparable() && other.Locker == b.Locker
+	}
+	carried := func(h *hold) bool { return slices.ContainsFunc(h.on, same) }
 	l.mu.Lock()
 	for h := range l.holds {
 		if !carried(h) {
