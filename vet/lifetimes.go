@@ -14,12 +14,12 @@ import (
 func (g *guarded) checkLifetimes() {
 	for _, param := range g.params {
 		if t := within(param, isTransaction); t != nil {
-			g.failf("it takes an open transaction (%s), which commits after the lock is released: begin and commit it inside the method", t)
+			g.failf("", "it takes an open transaction (%s), which commits after the lock is released: begin and commit it inside the method", t)
 		}
 	}
 	for _, result := range g.Type.Signature().Results {
 		if message := outlives(result); message != "" {
-			g.failf("%s", message)
+			g.failf("", "%s", message)
 		}
 	}
 }

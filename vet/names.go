@@ -31,8 +31,8 @@ func (g *guarded) checkArgs() {
 	for i, arg := range g.Spec.Args {
 		at := position(g.declared, arg)
 		if !isBlank(arg) && at != i && (at >= 0 || !isBlank(g.declared[i])) {
-			g.failf("args= calls argument %d %q, but the function declares (%s): use the declared names, in their order",
-				i+1, arg, strings.Join(g.declared, ", ")).Fix = g.withDeclaredArgs()
+			g.failf(g.withDeclaredArgs(), "args= calls argument %d %q, but the function declares (%s): use the declared names, in their order",
+				i+1, arg, strings.Join(g.declared, ", "))
 			return
 		}
 	}
@@ -43,16 +43,16 @@ func (g *guarded) checkBindings(generated bool) {
 	for _, b := range g.Bindings {
 		switch at := position(g.declared, b.Name); {
 		case b.Rule == keyexpr.ByRecorded && !generated:
-			g.failf("key uses %q, a name that start-up cannot see without generated code: write args=%s in the tag, or run taglock gen",
-				b.Name, strings.Join(g.declaredArgs(), ",")).Fix = g.withDeclaredArgs()
+			g.failf(g.withDeclaredArgs(), "key uses %q, a name that start-up cannot see without generated code: write args=%s in the tag, or run taglock gen",
+				b.Name, strings.Join(g.declaredArgs(), ","))
 		case b.Rule == keyexpr.ByField && at >= 0:
-			g.failf("key uses %q, which means %s.%s, not the parameter %[2]s: write arg1.%[3]s for that, or add args=%[1]s for the parameter",
+			g.failf("", "key uses %q, which means %s.%s, not the parameter %[2]s: write arg1.%[3]s for that, or add args=%[1]s for the parameter",
 				b.Name, g.declared[at], b.Member)
 		case b.Rule == keyexpr.ByPosition && at >= 0 && at != b.Param:
-			g.failf("key uses %q, which means argument %d, but the parameter of that name is argument %d: rename the parameter", b.Name, b.Param+1, at+1)
+			g.failf("", "key uses %q, which means argument %d, but the parameter of that name is argument %d: rename the parameter", b.Name, b.Param+1, at+1)
 		case b.Rule == keyexpr.ByOnlyParam && at < 0 && !isBlank(g.declared[0]):
-			g.failf("key uses %q, which locks the value of the parameter %s: write %[2]s for that, or name=%[1]s for a fixed lock",
-				b.Name, g.declared[0]).Fix = g.respelt(b.Name)
+			g.failf(g.respelt(b.Name), "key uses %q, which locks the value of the parameter %s: write %[2]s for that, or name=%[1]s for a fixed lock",
+				b.Name, g.declared[0])
 		}
 	}
 }

@@ -122,10 +122,10 @@ type guarded struct {
 	problems []*service.Problem
 }
 
-func (g *guarded) failf(format string, args ...any) *service.Problem {
-	p := &service.Problem{Type: g.service, Field: g.Name, Index: g.Index, Message: fmt.Sprintf(format, args...)}
+// failf adds a problem. fix is the mended struct tag, if the mend is plain.
+func (g *guarded) failf(fix reflect.StructTag, format string, args ...any) {
+	p := &service.Problem{Type: g.service, Field: g.Name, Index: g.Index, Message: fmt.Sprintf(format, args...), Fix: fix}
 	g.problems = append(g.problems, p)
-	return p
 }
 
 // service reports the problems of a service's own fields: those of start-up, and

@@ -6,8 +6,10 @@ package vet
 
 import (
 	"go/ast"
+	"go/build"
 	"go/token"
 	"go/types"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -106,11 +108,10 @@ func run(pass *analysis.Pass) (any, error) {
 	return nil, nil
 }
 
-// isStandard spots the standard library, which has no services.
+// isStandard spots the standard library, which has no services. It only saves time.
 func isStandard(pass *analysis.Pass) bool {
-	root, _, _ := strings.Cut(pass.Pkg.Path(), "/")
-	noModule := pass.Module == nil || pass.Module.Path == "" || pass.Module.Path == "std"
-	return noModule && !strings.Contains(root, ".") && root != "command-line-arguments"
+	root := filepath.Join(build.Default.GOROOT, "src") + string(filepath.Separator)
+	return len(pass.Files) == 0 || build.Default.GOROOT != "" && strings.HasPrefix(pass.Fset.File(pass.Files[0].FileStart).Name(), root)
 }
 
 // index finds the syntax of a file's structs, fields and functions.
