@@ -57,8 +57,8 @@ func TestThreeReplicasRunEachTickOnce(t *testing.T) {
 		ticks = append(ticks, tick)
 	}
 	// awaitTicks returns when the tick that is n from now, or a later one, has run.
-	awaitTicks := func(n time.Duration) {
-		for until := time.Now().Add(n * period); len(ticks) == 0 || ticks[len(ticks)-1].Before(until); {
+	awaitTicks := func(n int) {
+		for until := time.Now().Add(time.Duration(n) * period); len(ticks) == 0 || ticks[len(ticks)-1].Before(until); {
 			select {
 			case line := <-lines:
 				record(line)

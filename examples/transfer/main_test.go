@@ -49,6 +49,8 @@ func TestTransfer(t *testing.T) {
 }
 
 // A replica shares nothing with another but the database.
+//
+//taglock:reflect
 type replica struct {
 	*Bank
 	builder *proxy.Builder
