@@ -14,11 +14,11 @@ import (
 // The bits of call.state. None is ever cleared.
 const (
 	stateNested  = 1 << iota // made under another call of the same goroutine
-	stateRefused             // shutdown came before the grant
-	stateRunning             // the grant came before shutdown
+	stateWaiting             // it has had to wait, so shutdown has to wake it
+	stateRefused             // shutdown came before the end of the wait
+	stateGranted             // the end of the wait came before shutdown
 	stateLost
 	statePinned // another goroutine may read the frame, so it is not reused
-	stateEnded
 )
 
 // A call is one guarded call: the body's context, and the backend's
@@ -31,6 +31,9 @@ type call struct {
 	state     atomic.Uint32
 	lazy      atomic.Pointer[lazyState]
 	inner     atomic.Pointer[call] // the nested call that the goroutine is in now
+	// home is where the call is on record: in the table of goroutines, or as an
+	// outer call's inner one. Taking it off the record is what ends it.
+	home *atomic.Pointer[call]
 }
 
 // lazyState is made only for a call that waits, is interrupted, re-enters or is
@@ -81,19 +84,19 @@ func (c *call) force() *lazyState {
 		}
 	}
 	// Either end sees lazy, or this sees the end.
-	if c.is(stateEnded) {
+	if c.ended() {
 		lazy.cancel(nil)
 	}
 	return lazy
 }
 
-// end cancels the context and returns the state that the call had.
-func (c *call) end() uint32 {
-	state := c.state.Add(stateEnded)
+func (c *call) ended() bool { return c.home.Load() != c }
+
+func (c *call) end() {
+	c.home.Store(nil)
 	if lazy := c.lazy.Load(); lazy != nil {
 		lazy.cancel(nil)
 	}
-	return state
 }
 
 func (c *call) Deadline() (time.Time, bool) { return c.parent.Deadline() }
@@ -101,7 +104,7 @@ func (c *call) Deadline() (time.Time, bool) { return c.parent.Deadline() }
 func (c *call) Done() <-chan struct{} { return c.force().ctx.Done() }
 
 func (c *call) Err() error {
-	if c.lazy.Load() == nil && !c.is(stateEnded) {
+	if c.lazy.Load() == nil && !c.ended() {
 		return c.parent.Err()
 	}
 	return c.force().ctx.Err()
@@ -133,7 +136,7 @@ func (c *call) Nested() bool {
 		return true
 	}
 	for outer := callOf(c.parent); outer != nil; outer = callOf(outer.parent) {
-		if outer.frame.site.builder == c.frame.site.builder && outer.is(stateRunning) && !outer.is(stateEnded) {
+		if outer.frame.site.builder == c.frame.site.builder && !outer.ended() {
 			return true
 		}
 	}

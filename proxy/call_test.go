@@ -25,7 +25,7 @@ func TestSignatures(t *testing.T) {
 		assert.Equal(t, []any{2, "two", []byte("three"), nil}, []any{n, text, data, err})
 		text, err = s.Variadic(e.ctx, "b", "a", "b")
 		assert.Equal(t, []any{"b+a+b", nil}, []any{text, err})
-		d, err := s.Request(nil, &order{CustomerID: 7}) //nolint:staticcheck // a nil context is tolerated
+		d, err := s.Request(nil, &order{CustomerID: 7})
 		assert.Equal(t, []any{time.Second, nil}, []any{d, err})
 		text, err = s.Named(e.ctx, "Hi")
 		assert.Equal(t, []any{"Hi!", nil}, []any{text, err})

@@ -15,7 +15,7 @@ type goroutines [256]struct {
 	first   atomic.Pointer[call]
 	crowded atomic.Bool
 	mu      sync.Mutex
-	others  map[int64]*call
+	others  map[int64]*atomic.Pointer[call]
 	_       [32]byte // one slot to a cache line
 }
 
@@ -25,29 +25,32 @@ func (g *goroutines) enter(c *call) *call {
 	if first := s.first.Load(); first != nil && first.goroutine == c.goroutine {
 		return first
 	}
+	c.home = &s.first
 	if !s.crowded.Load() && s.first.CompareAndSwap(nil, c) {
 		return nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if root := s.others[c.goroutine]; root != nil {
-		return root
+	if home := s.others[c.goroutine]; home != nil {
+		return home.Load()
 	}
 	if s.first.CompareAndSwap(nil, c) {
 		return nil
 	}
 	if s.others == nil {
-		s.others = map[int64]*call{}
+		s.others = map[int64]*atomic.Pointer[call]{}
 		s.crowded.Store(true)
 	}
-	s.others[c.goroutine] = c
+	c.home = new(atomic.Pointer[call])
+	c.home.Store(c)
+	s.others[c.goroutine] = c.home
 	return nil
 }
 
+// leave forgets an outermost call that has ended.
 func (g *goroutines) leave(c *call) {
 	s := &g[uint8(c.goroutine)]
-	if s.first.Load() == c {
-		s.first.Store(nil)
+	if c.home == &s.first {
 		return
 	}
 	s.mu.Lock()
@@ -65,8 +68,8 @@ func (g *goroutines) calls(yield func(*call) bool) {
 		s := &g[i]
 		roots = append(roots[:0], s.first.Load())
 		s.mu.Lock()
-		for _, root := range s.others {
-			roots = append(roots, root)
+		for _, home := range s.others {
+			roots = append(roots, home.Load())
 		}
 		s.mu.Unlock()
 		for _, c := range roots {

@@ -15,7 +15,7 @@ var (
 // has not lost its lock.
 func Held(ctx context.Context) bool {
 	c := callOf(ctx)
-	return c != nil && c.state.Load()&(stateRunning|stateLost|stateEnded) == stateRunning
+	return c != nil && !c.is(stateLost) && !c.ended()
 }
 
 // Fence returns a number above that of every earlier holder of the key, the same
@@ -33,7 +33,8 @@ func Fence(ctx context.Context) (int64, error) {
 }
 
 func (c *call) fence(ctx context.Context) (int64, error) {
-	if !c.claim(statePinned, stateEnded) || !c.is(stateRunning) {
+	// Either finish sees the pin, or this sees the end.
+	if c.state.Or(statePinned); c.ended() {
 		return 0, errNotHeld
 	}
 	f, lazy := c.frame, c.force()
@@ -56,7 +57,7 @@ func (c *call) fence(ctx context.Context) (int64, error) {
 	switch {
 	case c.is(stateLost):
 		return fail(c.loss())
-	case c.is(stateEnded): // the number may have been drawn after the next holder's
+	case c.ended(): // the number may have been drawn after the next holder's
 		return 0, errNotHeld
 	case err != nil:
 		return fail(err)

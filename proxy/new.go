@@ -54,7 +54,7 @@ func (b *Builder) fill(proxy reflect.Value, impl any, generated wrappers) error 
 		if field.Locked {
 			errs = append(errs, s.configure(field, s.name, short+"."+field.Name))
 			uses = append(uses, field.Use)
-			descriptions = append(descriptions, s.describe(field, generated != nil))
+			descriptions = append(descriptions, s.describe(field, generated[field.Name] != nil))
 		}
 		if field.Locked || s.middleware != nil {
 			sites[i] = s

@@ -29,21 +29,23 @@ func (f *frame) enter(c *call) {
 		outer = root
 	}
 	f.root, f.outer, f.owner = root, outer, outer
-	if outer.frame.lock == nil || outer.is(stateEnded) { // an observer may call in after the release
+	if outer.frame.lock == nil {
 		f.owner = outer.frame.owner
 	}
 	c.state.Store(stateNested)
 	root.frame.innermost = c
-	outer.inner.Store(c)
+	c.home = &outer.inner
+	c.home.Store(c)
 }
 
+// leave ends c, and with it the body's context.
 func (f *frame) leave(c *call) {
+	c.end()
 	if f.root == nil {
 		f.innermost = nil
 		f.site.builder.goroutines.leave(c)
 		return
 	}
-	f.outer.inner.Store(nil)
 	f.root.frame.innermost = f.outer
 	f.nesting = nesting{}
 }

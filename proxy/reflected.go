@@ -10,67 +10,59 @@ import (
 // A reflectedFrame carries the arguments and results of a reflected field.
 type reflectedFrame struct {
 	fieldFrame
-	in  []reflect.Value // the receiver, the context if there is one, the rest
-	out []reflect.Value
-	// ctx is what in[1] refers to. As a Value of the interface's own type, it
-	// spares Call from checking the method set each time.
-	ctx context.Context
+	in, out []reflect.Value
+	// ctxArg refers to ctx. As a Value of the interface's own type, it spares Call
+	// from checking the method set each time.
+	ctx    context.Context
+	ctxArg reflect.Value
 }
 
 // reflected makes the function for a field that has no generated wrapper.
 func (s *site) reflected(field *service.Field, impl reflect.Value) reflect.Value {
-	typ, hasContext := field.Type, field.HasContext
-	firstArg := 0
-	if hasContext {
-		firstArg = 1
-	}
-	// Calling the method's function with a receiver is quicker than calling a
-	// method value.
-	method, _ := impl.Type().MethodByName(field.Name)
-	fallback, hasFallback := impl.Type().MethodByName(field.Spec.Fallback)
-	call := reflect.Value.Call
-	if typ.IsVariadic() {
-		call = reflect.Value.CallSlice
-	}
+	typ, hasContext, variadic := field.Type, field.HasContext, field.Type.IsVariadic()
+	method, fallback := impl.MethodByName(field.Name), impl.MethodByName(field.Spec.Fallback)
 
 	s.frames.New = func() any {
-		f := &reflectedFrame{in: make([]reflect.Value, 1+typ.NumIn())}
-		f.in[0] = impl
-		if hasContext {
-			f.in[1] = reflect.ValueOf(&f.ctx).Elem()
-		}
+		f := new(reflectedFrame)
+		f.ctxArg = reflect.ValueOf(&f.ctx).Elem()
 		invoke := func(fn reflect.Value) func(context.Context) error {
 			return func(ctx context.Context) (err error) {
-				f.ctx = ctx
-				f.out = call(fn, f.in)
+				if hasContext {
+					f.ctx, f.in[0] = ctx, f.ctxArg
+				}
+				if variadic {
+					f.out = fn.CallSlice(f.in)
+				} else {
+					f.out = fn.Call(f.in)
+				}
 				if last := len(f.out) - 1; s.hasError && !f.out[last].IsNil() {
 					err, _ = reflect.TypeAssert[error](f.out[last])
 				}
 				return err
 			}
 		}
-		f.init(s, invoke(method.Func), nil)
-		if hasFallback {
-			f.fallback = invoke(fallback.Func)
+		if f.init(s, invoke(method), nil); fallback.IsValid() {
+			f.fallback = invoke(fallback)
 		}
 		return f
 	}
 
 	return reflect.MakeFunc(typ, func(args []reflect.Value) []reflect.Value {
-		ctx := context.Background()
-		if hasContext && !args[0].IsNil() {
-			ctx, _ = reflect.TypeAssert[context.Context](args[0])
-		}
 		f := s.frames.Get().(*reflectedFrame)
-		rest := f.in[1+firstArg:]
-		copy(rest, args[firstArg:])
+		f.in = args
+		ctx := context.Background()
+		if hasContext {
+			if given, ok := args[0].Interface().(context.Context); ok {
+				ctx = given
+			}
+			args = args[1:]
+		}
 
-		err := f.call(ctx, rest)
+		err := f.call(ctx, args)
 
 		out := f.out
 		if f.reset() {
-			clear(rest)
-			f.out, f.ctx = nil, nil
+			f.in, f.out, f.ctx = nil, nil, nil
 			s.frames.Put(f)
 		}
 		return s.results(typ, out, err)

@@ -29,6 +29,7 @@ type frame struct {
 
 	req      lockers.Request // its keys are those that the call does not re-enter
 	lock     lockers.Lock
+	ran      bool
 	reusable bool
 
 	nesting
@@ -83,30 +84,36 @@ func (f *frame) acquire(c *call) error {
 	if len(f.req.Keys) > 0 {
 		lock, err = f.take(c)
 	}
-	// A cancellation, loss or shutdown that came with the grant wins over it.
-	if ended := c.Err(); ended != nil {
-		err = ended
-		if c.parent.Err() == nil || c.is(stateLost) {
-			err = context.Cause(c)
+	if err != nil || c.state.Load() != 0 {
+		if err = settle(c, err); err != nil {
+			if lock != nil {
+				lock.Abandon()
+			}
+			return err
 		}
-	}
-	if err == nil && !c.claim(stateRunning, stateRefused) {
-		err = lockers.ErrClosed
-	}
-	if err != nil {
-		if lock != nil {
-			lock.Abandon()
-		}
-		return err
 	}
 	if s.spec.Read {
 		f.epoch = s.builder.waits.epoch.Load()
 	}
-	if f.lock = lock; s.observed && lock != nil {
+	if f.lock, f.ran = lock, true; s.observed && lock != nil {
 		f.granted = time.Now()
 		f.emit(c, Granted, f.key(), nil)
 	}
 	return nil
+}
+
+// settle decides for a call that failed, waited or re-entered. A cancellation,
+// loss or shutdown that came with the grant wins over it.
+func settle(c *call, err error) error {
+	switch ended := c.Err(); {
+	case ended != nil && (c.parent.Err() == nil || c.is(stateLost)):
+		return context.Cause(c)
+	case ended != nil:
+		return ended
+	case err == nil && !c.claim(stateGranted, stateRefused):
+		return lockers.ErrClosed
+	}
+	return err
 }
 
 // take asks the backend, as often as retry= allows.
@@ -123,6 +130,7 @@ func (f *frame) take(c *call) (lockers.Lock, error) {
 		if tries == s.retry || !errors.Is(err, lockers.ErrBusy) && !errors.Is(err, lockers.ErrUnavailable) {
 			return nil, err
 		}
+		c.state.Or(stateWaiting)
 		pause := min(firstRetryPause<<min(tries, 10), longestRetryPause)
 		select {
 		case <-time.After(pause/2 + rand.N(pause/2)):
@@ -157,27 +165,21 @@ func (f *frame) refuse(ctx context.Context, key string, cause error) error {
 	return nil
 }
 
-// finish ends the body's context, then the lock, then the call.
+// finish ends the call, and then its lock.
 func (f *frame) finish(c *call, result *error) {
-	state := c.end()
+	f.leave(c)
+	f.reusable = !c.is(statePinned)
 	var err error
 	if f.lock != nil {
 		err = f.lock.Release()
 	}
-	f.reusable = state&statePinned == 0
-	if err != nil || f.site.observed || c.is(stateLost) {
+	if f.ran && (err != nil || f.site.observed || c.is(stateLost)) {
 		f.report(c, err, result)
-	} else {
-		f.leave(c)
 	}
 }
 
-// report tells the caller of a loss, and observers how the lock ended. Then it leaves.
+// report tells the caller of a loss, and observers how the lock ended.
 func (f *frame) report(c *call, released error, result *error) {
-	defer f.leave(c) // whatever a logger or an observer does
-	if !c.is(stateRunning) {
-		return
-	}
 	lost := c.loss()
 	if lost == nil && errors.Is(released, lockers.ErrLost) {
 		lost = released
@@ -212,7 +214,7 @@ func (f *frame) reset() bool {
 	if !f.reusable {
 		return false
 	}
-	f.reusable, f.req.Keys, f.req.Caller, f.lock = false, nil, nil, nil
+	f.reusable, f.ran, f.req.Keys, f.req.Caller, f.lock = false, false, nil, nil, nil
 	if f.queued || f.site.observed {
 		f.queued, f.waitKey, f.began, f.granted = false, nil, time.Time{}, time.Time{}
 	}

@@ -84,7 +84,8 @@ func (b *Builder) drain(ctx context.Context, gate *gate, covers func(*site) bool
 		idle := true
 		for c := range calls {
 			idle = false
-			if !c.is(stateRefused) && !c.Nested() && c.claim(stateRefused, stateRunning) {
+			// One that has not had to wait yet will run, or be found by a later scan.
+			if c.state.Load() == stateWaiting && !c.Nested() && c.claim(stateRefused, stateGranted) {
 				c.Interrupt(lockers.ErrClosed)
 			}
 		}

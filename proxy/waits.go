@@ -55,6 +55,7 @@ func (f *frame) waiting(c *call, taken int) error {
 	f.waitKey = f.req.Keys[taken]
 	first := !f.queued
 	f.queued = true
+	c.state.Or(stateWaiting)
 	if first && f.site.observed {
 		f.emit(c.parent, Waiting, f.key(), nil)
 	}

@@ -5,7 +5,7 @@ import "github.com/taglock/taglock/lockers"
 // An entry is the lock for one key. Its shard's mutex guards it and its tickets.
 type entry struct {
 	shard *shard
-	next  *entry // in the bucket, or among the spares
+	next  *entry // in the bucket
 	hash  uint64
 	key   []byte
 
@@ -13,6 +13,28 @@ type entry struct {
 	holders ticketList
 	waiters ticketList
 	founder ticket // the first holder's, so that a free key costs no second object
+}
+
+// newEntry returns the entry for a free key, granted to req.
+func (l *Locker) newEntry(s *shard, hash uint64, key []byte, req *lockers.Request) *entry {
+	e := l.entries.Get().(*entry)
+	e.shard, e.hash, e.key = s, hash, append(e.key[:0], key...)
+	e.founder.spec, e.founder.caller = req.Spec, req.Caller
+	return e
+}
+
+// idleEntry is an entry as the pool keeps it: with its founder in place.
+func (l *Locker) idleEntry() any {
+	e := new(entry)
+	e.founder.entry, e.founder.locker = e, l
+	e.grant(&e.founder)
+	return e
+}
+
+// discard recycles an entry that has only its founder, and that nobody else can see.
+func (e *entry) discard() {
+	e.founder.caller, e.founder.sibling = nil, nil
+	e.founder.locker.entries.Put(e)
 }
 
 // fits reports whether spec's mode can join the present holders.
@@ -48,8 +70,12 @@ func (e *entry) leave(t *ticket) {
 	} else {
 		e.waiters.remove(t)
 	}
-	t.spec, t.caller, t.sibling = nil, nil, nil
+	t.caller, t.sibling = nil, nil
 	t.granted, t.woken, t.starving = false, false, false
+	if t != &e.founder {
+		t.entry = nil
+		t.locker.tickets.Put(t)
+	}
 
 	for next := e.waiters.first; next != nil && e.fits(next.spec); next = e.waiters.first {
 		if mayRace(next.spec) && !next.starving {
@@ -65,6 +91,8 @@ func (e *entry) leave(t *ticket) {
 	}
 	if e.held == 0 {
 		e.shard.remove(e)
+		e.grant(&e.founder)
+		e.discard()
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"context"
 	"fmt"
 	"hash/maphash"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,22 +17,24 @@ import (
 	"github.com/taglock/taglock/lockers"
 )
 
-const shardCount = 128
+const shardCount = 256
 
 // Locker is a [lockers.Locker] for one process. Make it with [New].
 type Locker struct {
-	seed    maphash.Seed
-	closing atomic.Bool
-	shards  [shardCount]shard
-	fence   atomic.Int64
+	seed             maphash.Seed
+	closing          atomic.Bool
+	entries, tickets sync.Pool
+	shards           [shardCount]shard
+	fence            atomic.Int64
 }
 
 // New returns a Locker with no locks held.
 func New() *Locker {
 	l := &Locker{seed: maphash.MakeSeed()}
 	for i := range l.shards {
-		l.shards[i].init(l)
+		l.shards[i].buckets = l.shards[i].small[:]
 	}
+	l.entries.New, l.tickets.New = l.idleEntry, l.idleTicket
 	return l
 }
 
@@ -48,13 +51,19 @@ func (l *Locker) Acquire(ctx context.Context, req *lockers.Request) (lockers.Loc
 		deadline time.Time // set by the first wait
 	)
 	for i, key := range req.Keys {
-		hash := maphash.Bytes(l.seed, key)
-		t, granted, err := l.shards[hash%shardCount].take(hash/shardCount, key, req)
-		if err != nil {
-			held.Abandon()
-			return nil, err
+		t, granted := l.take(key, req)
+		if t != nil {
+			t.sibling, held = held, t
 		}
-		if t.sibling, held = held, t; !granted {
+		// After take, so that Close either finds the ticket or is seen here.
+		switch {
+		case l.refuses(req.Caller):
+			held.Abandon()
+			return nil, lockers.ErrClosed
+		case t == nil:
+			held.Abandon()
+			return nil, lockers.ErrBusy
+		case !granted:
 			if err := t.wait(ctx, i, &deadline); err != nil {
 				return nil, err
 			}
@@ -85,13 +94,13 @@ func (l *Locker) nextFence() int64 {
 // Close implements [lockers.Locker].
 func (l *Locker) Close(ctx context.Context) error {
 	l.closing.Store(true)
-	for t := range l.tickets {
+	for t := range l.running {
 		if !t.granted {
 			t.signal()
 		}
 	}
 	idle := func() bool {
-		for range l.tickets {
+		for range l.running {
 			return false
 		}
 		return true
@@ -99,7 +108,7 @@ func (l *Locker) Close(ctx context.Context) error {
 	if drain.Until(ctx, idle) {
 		return nil
 	}
-	for t := range l.tickets {
+	for t := range l.running {
 		if t.granted {
 			t.caller.Interrupt(lockers.ErrClosed)
 		}
@@ -107,8 +116,8 @@ func (l *Locker) Close(ctx context.Context) error {
 	return fmt.Errorf("some calls still hold their locks: %w", ctx.Err())
 }
 
-// tickets yields those of calls that are still running, each under its shard's mutex.
-func (l *Locker) tickets(yield func(*ticket) bool) {
+// running yields the tickets of calls that are still running, each under its shard's mutex.
+func (l *Locker) running(yield func(*ticket) bool) {
 	for i := range l.shards {
 		if !l.shards[i].each(yield) {
 			return

@@ -2,86 +2,96 @@ package memlocker
 
 import (
 	"bytes"
+	"hash/maphash"
 	"sync"
+	"sync/atomic"
 
 	"github.com/taglock/taglock/lockers"
 )
 
-const (
-	minBuckets = 4
-	// A shard keeps this many idle entries, with keys up to this size, for reuse.
-	maxSpare    = 8
-	maxSpareKey = 256
-)
+const minBuckets = 4
+
+// inTable in shard.sole says that the shard's entries are in its table.
+var inTable = new(entry)
 
 // A shard is a hash table of the entries in use. A built-in map would need each
 // key as an allocated string, and would never shrink.
+//
+// Mostly a shard has one key with one holder, or none. Such an entry is put in
+// sole and taken out again with one atomic step each. Whoever needs more takes
+// the mutex and moves it to the table.
 type shard struct {
+	sole atomic.Pointer[entry]
+
 	mu      sync.Mutex
 	buckets []*entry
 	count   int
-	spare   *entry
-	spares  int
-	locker  *Locker
 	small   [minBuckets]*entry
-	_       [32]byte // one shard to a pair of cache lines
+	_       [48]byte // one shard to a pair of cache lines
 }
 
-func (s *shard) init(l *Locker) { s.locker, s.buckets = l, s.small[:] }
+func (s *shard) lock() {
+	s.mu.Lock()
+	if s.sole.Load() != inTable {
+		if e := s.sole.Swap(inTable); e != nil {
+			s.add(e)
+		}
+	}
+}
+
+func (s *shard) unlock() {
+	if s.count == 0 {
+		s.sole.Store(nil)
+	}
+	s.mu.Unlock()
+}
 
 func (s *shard) bucket(hash uint64) **entry {
-	return &s.buckets[hash&uint64(len(s.buckets)-1)]
+	return &s.buckets[hash/shardCount&uint64(len(s.buckets)-1)]
 }
 
-// take grants key at once if it can, and otherwise queues a ticket for it.
-func (s *shard) take(hash uint64, key []byte, req *lockers.Request) (t *ticket, granted bool, err error) {
-	s.mu.Lock()
-	// Under the mutex, so that Close either finds the ticket or is seen here.
-	if s.locker.refuses(req.Caller) {
-		s.mu.Unlock()
-		return nil, false, lockers.ErrClosed
+// take grants key at once if it can, and otherwise queues a ticket for it. It
+// returns nil if the key is taken and the request does not wait.
+func (l *Locker) take(key []byte, req *lockers.Request) (t *ticket, granted bool) {
+	hash := maphash.Bytes(l.seed, key)
+	s := &l.shards[hash%shardCount]
+	if s.sole.Load() == nil {
+		e := l.newEntry(s, hash, key, req)
+		if s.sole.CompareAndSwap(nil, e) {
+			return &e.founder, true
+		}
+		e.discard()
 	}
+
+	s.lock()
+	defer s.unlock()
 	e := *s.bucket(hash)
 	for e != nil && (e.hash != hash || !bytes.Equal(e.key, key)) {
 		e = e.next
 	}
-	switch {
-	case e == nil:
-		e = s.add(hash, key)
-		t, granted = &e.founder, true
-	case e.admits(req.Spec):
-		t, granted = newTicket(e), true
-	case req.Spec.Wait == 0:
-		s.mu.Unlock()
-		return nil, false, lockers.ErrBusy
-	default:
-		t = newTicket(e)
+	if e == nil {
+		e = l.newEntry(s, hash, key, req)
+		s.add(e)
+		return &e.founder, true
 	}
-	t.spec, t.caller = req.Spec, req.Caller
+	if granted = e.admits(req.Spec); !granted && req.Spec.Wait == 0 {
+		return nil, false
+	}
+	t = l.tickets.Get().(*ticket)
+	t.entry, t.spec, t.caller = e, req.Spec, req.Caller
 	if granted {
 		e.grant(t)
 	} else {
-		t.enqueue()
+		e.waiters.push(t)
 	}
-	s.mu.Unlock()
-	return t, granted, nil
+	return t, granted
 }
 
-func (s *shard) add(hash uint64, key []byte) *entry {
-	e := s.spare
-	if e != nil {
-		s.spare = e.next
-		s.spares--
-	} else {
-		e = &entry{shard: s}
-		e.founder.entry, e.founder.locker = e, s.locker
-	}
-	e.hash, e.key = hash, append(e.key[:0], key...)
+func (s *shard) add(e *entry) {
 	if s.count++; s.count > len(s.buckets) {
 		s.resize(4 * len(s.buckets))
 	}
 	s.link(e)
-	return e
 }
 
 func (s *shard) link(e *entry) {
@@ -97,10 +107,6 @@ func (s *shard) remove(e *entry) {
 	*link, e.next = e.next, nil
 	if s.count--; len(s.buckets) > minBuckets && s.count <= len(s.buckets)/32 {
 		s.resize(len(s.buckets) / 4)
-	}
-	if s.spares < maxSpare && cap(e.key) <= maxSpareKey {
-		e.next, s.spare = s.spare, e
-		s.spares++
 	}
 }
 
@@ -120,8 +126,8 @@ func (s *shard) resize(n int) {
 }
 
 func (s *shard) each(yield func(*ticket) bool) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.lock()
+	defer s.unlock()
 	for _, e := range s.buckets {
 		for ; e != nil; e = e.next {
 			for _, t := range [...]*ticket{e.holders.first, e.waiters.first} {

@@ -20,19 +20,14 @@ type ticket struct {
 
 	spec   *lockers.Spec
 	caller lockers.Caller // nil once the call is over and only Spec.Hold keeps the lock
-	ready  chan struct{}
+	ready  chan struct{}  // a hint to look again; it may be left from an earlier use
 
 	granted  bool
 	woken    bool // told that the lock is free, and has not tried yet
 	starving bool
 }
 
-func newTicket(e *entry) *ticket { return &ticket{locker: e.shard.locker, entry: e} }
-
-func (t *ticket) enqueue() {
-	t.ready = make(chan struct{}, 1)
-	t.entry.waiters.push(t)
-}
+func (l *Locker) idleTicket() any { return &ticket{locker: l, ready: make(chan struct{}, 1)} }
 
 func (t *ticket) signal() {
 	select {
@@ -88,8 +83,8 @@ func (t *ticket) wait(ctx context.Context, taken int, deadline *time.Time) error
 // claim reports whether the ticket has been granted or can be now.
 func (t *ticket) claim(began time.Time) bool {
 	e := t.entry
-	e.shard.mu.Lock()
-	defer e.shard.mu.Unlock()
+	e.shard.lock()
+	defer e.shard.unlock()
 	if t.woken {
 		t.woken = false
 		if e.fits(t.spec) {
@@ -112,9 +107,13 @@ func (t *ticket) Release() error {
 func (t *ticket) Abandon() {
 	for t != nil {
 		e, sibling := t.entry, t.sibling
-		e.shard.mu.Lock()
-		e.leave(t)
-		e.shard.mu.Unlock()
+		if s := e.shard; s.sole.Load() == e && s.sole.CompareAndSwap(e, nil) {
+			e.discard()
+		} else {
+			s.lock()
+			e.leave(t)
+			s.unlock()
+		}
 		t = sibling
 	}
 }

@@ -70,9 +70,9 @@ func (l *timed) giveBack(after time.Duration) {
 		return
 	}
 	for t := tickets; t != nil; t = t.sibling {
-		t.entry.shard.mu.Lock()
+		t.entry.shard.lock()
 		t.caller = nil
-		t.entry.shard.mu.Unlock()
+		t.entry.shard.unlock()
 	}
 	time.AfterFunc(after, tickets.Abandon)
 }
