@@ -37,7 +37,8 @@ func (b *Builder) Guard(tag string) (*Guard, error) {
 // Do runs body under the lock for key, or for each element if key is a slice.
 // The key is a value, spelled as a field's would be; it is never parsed.
 func (g *Guard) Do(ctx context.Context, key any, body func(ctx context.Context) error) error {
-	return guarded(ctx, &g.site, key, body)
+	f := g.frame()
+	return g.run(ctx, f, service.AppendValue(g.site.key, &f.keys, key), body)
 }
 
 // Call is [Guard.Do] for a body with a result. A guard with busy=skip is refused.
@@ -46,18 +47,20 @@ func Call[R, K any](ctx context.Context, g *Guard, key K, body func(ctx context.
 	if s.skip {
 		return result, &Error{Method: s.name, Key: s.key.Template(), Err: errSkipResult}
 	}
-	err = guarded(ctx, s, key, func(ctx context.Context) (err error) {
+	f := g.frame()
+	err = g.run(ctx, f, service.AppendValue(s.key, &f.keys, key), func(ctx context.Context) (err error) {
 		result, err = body(ctx)
 		return err
 	})
 	return result, err
 }
 
-func guarded[K any](ctx context.Context, s *site, key K, body func(context.Context) error) error {
-	f := s.frames.Get().(*frame)
-	err := f.run(ctx, service.AppendValue(s.key, &f.keys, key), body)
+func (g *Guard) frame() *frame { return g.site.frames.Get().(*frame) }
+
+func (g *Guard) run(ctx context.Context, f *frame, keyErr error, body func(context.Context) error) error {
+	err := f.run(ctx, keyErr, body)
 	if f.reset() {
-		s.frames.Put(f)
+		g.site.frames.Put(f)
 	}
 	return err
 }

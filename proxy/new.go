@@ -82,13 +82,17 @@ func (b *Builder) fill(proxy reflect.Value, impl any, generated wrappers) error 
 // function makes a field's value. The site is nil if there is nothing to add to
 // the method, and the wrapper is nil without generated code.
 func function(field *service.Field, s *site, impl reflect.Value, wrapper *Wrapper) reflect.Value {
+	method, fallback := impl.MethodByName(field.Name), impl.MethodByName(field.Spec.Fallback)
 	switch {
 	case wrapper != nil:
-		return wrapper.bind(s, impl.Interface(), impl.MethodByName(field.Spec.Fallback))
-	case s != nil:
-		return s.reflected(field, impl)
+		return wrapper.bind(s, impl.Interface(), fallback)
+	case s == nil:
+		return method
 	}
-	return impl.MethodByName(field.Name)
+	if wrapper = commonWrapper(field.Type); wrapper != nil {
+		return wrapper.bind(s, method.Interface(), fallback)
+	}
+	return s.reflected(field, method, fallback)
 }
 
 // register checks new locks against those that the builder knows, and adds them

@@ -17,10 +17,9 @@ type reflectedFrame struct {
 	ctxArg reflect.Value
 }
 
-// reflected makes the function for a field that has no generated wrapper.
-func (s *site) reflected(field *service.Field, impl reflect.Value) reflect.Value {
+// reflected makes the function for a field that has no typed wrapper.
+func (s *site) reflected(field *service.Field, method, fallback reflect.Value) reflect.Value {
 	typ, hasContext, variadic := field.Type, field.HasContext, field.Type.IsVariadic()
-	method, fallback := impl.MethodByName(field.Name), impl.MethodByName(field.Spec.Fallback)
 
 	s.frames.New = func() any {
 		f := new(reflectedFrame)

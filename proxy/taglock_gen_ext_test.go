@@ -89,6 +89,123 @@ func (*Audit) TaglockWrappers(*Audit) []proxy.Wrapper {
 }
 
 // TaglockWrappers is for package proxy, which finds it by itself.
+func (*Common[A, B]) TaglockWrappers(*Common[A, B]) []proxy.Wrapper {
+	wrappers := []proxy.Wrapper{}
+	{
+		type F = func(context.Context) error
+		type In = struct{}
+		type Out = struct{}
+		invoke := func(ctx context.Context, fn F, in *In, out *Out) error {
+			return fn(ctx)
+		}
+		wrap := func(typed proxy.Typed[F, In, Out]) F {
+			return func(ctx context.Context) error {
+				_, err := typed.Call(ctx, In{})
+				return err
+			}
+		}
+		wrappers = append(wrappers,
+			proxy.Wrap("Zero", []string{}, func(impl any) F {
+				return impl.(interface{ Zero(context.Context) error }).Zero
+			}, invoke, wrap),
+		)
+	}
+	{
+		type F = func(context.Context, A) error
+		type In = struct{ A1 A }
+		type Out = struct{}
+		invoke := func(ctx context.Context, fn F, in *In, out *Out) error {
+			return fn(ctx, in.A1)
+		}
+		wrap := func(typed proxy.Typed[F, In, Out]) F {
+			return func(ctx context.Context, a1 A) error {
+				_, err := typed.Call(ctx, In{a1})
+				return err
+			}
+		}
+		wrappers = append(wrappers,
+			proxy.Wrap("One", []string{"a"}, func(impl any) F {
+				return impl.(interface {
+					One(context.Context, A) error
+				}).One
+			}, invoke, wrap),
+		)
+	}
+	{
+		type F = func(context.Context, A) (B, error)
+		type In = struct{ A1 A }
+		type Out = struct{ R1 B }
+		invoke := func(ctx context.Context, fn F, in *In, out *Out) (err error) {
+			out.R1, err = fn(ctx, in.A1)
+			return err
+		}
+		wrap := func(typed proxy.Typed[F, In, Out]) F {
+			return func(ctx context.Context, a1 A) (B, error) {
+				out, err := typed.Call(ctx, In{a1})
+				return out.R1, err
+			}
+		}
+		wrappers = append(wrappers,
+			proxy.Wrap("OneFor", []string{"a"}, func(impl any) F {
+				return impl.(interface {
+					OneFor(context.Context, A) (B, error)
+				}).OneFor
+			}, invoke, wrap),
+		)
+	}
+	{
+		type F = func(context.Context, A, B) error
+		type In = struct {
+			A1 A
+			A2 B
+		}
+		type Out = struct{}
+		invoke := func(ctx context.Context, fn F, in *In, out *Out) error {
+			return fn(ctx, in.A1, in.A2)
+		}
+		wrap := func(typed proxy.Typed[F, In, Out]) F {
+			return func(ctx context.Context, a1 A, a2 B) error {
+				_, err := typed.Call(ctx, In{a1, a2})
+				return err
+			}
+		}
+		wrappers = append(wrappers,
+			proxy.Wrap("Two", []string{"a", "b"}, func(impl any) F {
+				return impl.(interface {
+					Two(context.Context, A, B) error
+				}).Two
+			}, invoke, wrap),
+		)
+	}
+	{
+		type F = func(context.Context, A, B) (B, error)
+		type In = struct {
+			A1 A
+			A2 B
+		}
+		type Out = struct{ R1 B }
+		invoke := func(ctx context.Context, fn F, in *In, out *Out) (err error) {
+			out.R1, err = fn(ctx, in.A1, in.A2)
+			return err
+		}
+		wrap := func(typed proxy.Typed[F, In, Out]) F {
+			return func(ctx context.Context, a1 A, a2 B) (B, error) {
+				out, err := typed.Call(ctx, In{a1, a2})
+				return out.R1, err
+			}
+		}
+		wrappers = append(wrappers,
+			proxy.Wrap("TwoFor", []string{"a", "b"}, func(impl any) F {
+				return impl.(interface {
+					TwoFor(context.Context, A, B) (B, error)
+				}).TwoFor
+			}, invoke, wrap),
+		)
+	}
+	return wrappers
+}
+
+// TaglockWrappers is for package proxy, which finds it by itself.
 func (*Inventory) TaglockWrappers(*Inventory) []proxy.Wrapper {
 	wrappers := []proxy.Wrapper{}
 	{

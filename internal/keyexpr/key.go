@@ -11,10 +11,8 @@ import (
 
 // A Key makes the lock keys of a function's calls. It is safe for concurrent use.
 type Key struct {
-	// The commonest keys are head alone, or head and one plain parameter.
-	shortcut form
-	param    int
-	head     string
+	head   string
+	pieces []piece // the whole key, if it is that plain
 
 	parts    []part
 	template string
@@ -31,7 +29,7 @@ const maxHead = MaxKeySize - len("-18446744073709551615")
 
 // Fixed returns the key that is always name.
 func Fixed(name string) (*Key, error) {
-	return checked(&Key{head: name, template: name})
+	return checked(&Key{head: name, template: name, pieces: []piece{{literal: name}}})
 }
 
 // ForValue returns the key that is head followed by the value given to [AppendValue].
@@ -58,8 +56,8 @@ func Compile(exprs []*Expr, prefix, family string, funcs map[string]any) (*Key, 
 		if len(head) > len(k.head) {
 			k.head = head
 		}
-		if len(exprs) == 1 && n.op == opPath && len(n.route.steps) == 0 {
-			k.shortcut, k.param = n.route.form, n.param
+		if len(exprs) == 1 {
+			k.pieces = piecesOf(head, n)
 		}
 	}
 	k.template = strings.Join(templates, ", ")
@@ -115,18 +113,7 @@ func (k *Key) Template() string { return k.template }
 // Append replaces the keys in buf with those of a call. args are the parameters
 // after the context, a variadic one as its slice. buf keeps no reference to them.
 func (k *Key) Append(buf *Buffer, args []reflect.Value) error {
-	switch k.shortcut {
-	case formInt:
-		buf.setOnly(strconv.AppendInt(k.start(buf), args[k.param].Int(), 10))
-		return nil
-	case formUint:
-		buf.setOnly(strconv.AppendUint(k.start(buf), args[k.param].Uint(), 10))
-		return nil
-	case formString:
-		return k.appendString(buf, args[k.param].String())
-	}
-	if k.parts == nil {
-		buf.setOnly(k.start(buf))
+	if k.pieces != nil && join(k.pieces, buf, args) {
 		return nil
 	}
 	buf.args = args
