@@ -37,12 +37,12 @@ type deployment struct {
 var everything = abilities{Queues: true, Hold: true, Fences: true}
 
 var deployments = []deployment{
-	{"redis", everything, startRedis, shortLease, shortLease, 300_000},
+	{"redis", everything, startRedis, shortLease, shortLease, 250_000},
 	{"sentinel", everything, startSentinel, shortLease, 3 * time.Second, 150_000},
-	{"cluster", everything, startCluster, shortLease, shortLease, 200_000},
-	{"redlock", abilities{Hold: true}, startRedlock, shortLease, shortLease, 120_000},
+	{"cluster", everything, startCluster, shortLease, shortLease, 250_000},
+	{"redlock", abilities{Hold: true}, startRedlock, shortLease, shortLease, 250_000},
 	{"postgres", everything, startPostgres, shortLease, time.Second, 150_000},
-	{"zookeeper", abilities{Queues: true, Fences: true}, startZooKeeper, time.Second, 2 * time.Second, 80_000},
+	{"zookeeper", abilities{Queues: true, Fences: true}, startZooKeeper, time.Second, 2 * time.Second, 100_000},
 }
 
 // servers is a running deployment.
@@ -52,6 +52,8 @@ type servers struct {
 	faults []fault
 	// leftovers lists what is stored, other than fence counters.
 	leftovers func() ([]string, error)
+	// sweeps is set if what has ended is removed some time later, rather than at once.
+	sweeps bool
 	// lag is how long after a lease the server may take to act on its end.
 	lag time.Duration
 }
@@ -163,7 +165,8 @@ func startPostgres(t *testing.T) servers {
 	server := testserver.Postgres(t)
 	pool := server.Pool()
 	return servers{
-		seeds: []string{server.Addr()},
+		seeds:  []string{server.Addr()},
+		sweeps: true,
 		leftovers: func() ([]string, error) {
 			rows, _ := pool.Query(t.Context(), `SELECT encode(key, 'escape') FROM taglock_locks UNION ALL SELECT 'waiter ' || token FROM taglock_waiters`)
 			return pgx.CollectRows(rows, pgx.RowTo[string])
@@ -188,8 +191,9 @@ func startZooKeeper(t *testing.T) servers {
 	// Only processes crash here, so the page cache is as good as the disk.
 	ensemble := testserver.StartZooKeeperEnsemble(t, "forceSync=no")
 	return servers{
-		seeds: ensemble.Addrs(),
-		lag:   time.Second, // sessions are ended by a thread of the leader, on its ticks
+		seeds:  ensemble.Addrs(),
+		sweeps: true,
+		lag:    time.Second, // sessions are ended by a thread of the leader, on its ticks
 		leftovers: func() ([]string, error) {
 			conn, _, err := zk.Connect(ensemble.Addrs(), 10*time.Second)
 			if err != nil {

@@ -68,7 +68,8 @@ func testDeployment(t *testing.T, d deployment) {
 	require.NoError(t, err)
 	t.Log(h.report(stored))
 
-	for _, violation := range h.violations() {
+	violations := h.violations()
+	for _, violation := range violations[:min(len(violations), 20)] {
 		t.Error(violation)
 	}
 	assert.Equal(t, stored.FencedWrites, stored.Fenced, updateLost)

@@ -82,7 +82,7 @@ func TestPlanted(t *testing.T) {
 			require.NoError(t, err, "%s", out)
 
 			out, err = exec.Command(harness, "-test.v", "-test.run", "^TestFaults$/^"+bug.deployment+"$",
-				"-rounds=2", fmt.Sprint("-seed=", *seed)).CombinedOutput()
+				"-long", "-rounds=3", fmt.Sprint("-seed=", *seed)).CombinedOutput()
 			_, finding, caught := strings.Cut(string(out), bug.caughtAs)
 			require.True(t, err != nil && caught, "the harness did not report %q:\n%s", bug.caughtAs, out)
 			finding, _, _ = strings.Cut(finding, "\n")

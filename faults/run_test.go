@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -134,6 +135,18 @@ func (r *run) history() *history {
 	return h
 }
 
+// recorded is about how many calls have been made.
+func (r *run) recorded() (n int) {
+	journals, err := os.ReadDir(r.dir)
+	require.NoError(r.t, err)
+	for _, journal := range journals {
+		info, err := journal.Info()
+		require.NoError(r.t, err)
+		n += int(info.Size() / slotSize)
+	}
+	return n
+}
+
 // injectFaults does the planned rounds, and then goes on for a while if the run has
 // yet to show all that it should, as can happen on a busy machine.
 func (r *run) injectFaults() {
@@ -141,7 +154,7 @@ func (r *run) injectFaults() {
 	for range r.rounds {
 		r.round()
 	}
-	for r.calls > 0 && len(r.history().calls) < r.calls {
+	for r.recorded() < r.calls {
 		r.round()
 	}
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
@@ -175,7 +188,15 @@ func (r *run) checkRecovery() {
 		}
 		return nil
 	}))
-	r.takeEveryKey(time.Now().Add(r.servers.lag))
+	calm := time.Now().Add(r.servers.lag + 2*time.Millisecond) // servers round up to milliseconds
+	time.Sleep(time.Until(calm.Add(r.lease)))
+	if !r.servers.sweeps {
+		// Look before taking the keys, which would tidy up after the others.
+		left, err := r.servers.leftovers()
+		require.NoError(r.t, err)
+		assert.Empty(r.t, slices.DeleteFunc(left, func(key string) bool { return strings.HasPrefix(key, "lock:job:") }), leftBehind)
+	}
+	r.takeEveryKey(calm)
 
 	assert.NoError(r.t, eventually(func() error {
 		left, err := r.servers.leftovers()
@@ -199,7 +220,6 @@ func (r *run) takeEveryKey(after time.Time) {
 	for addr := range r.seats[0].via {
 		direct[addr] = addr
 	}
-	time.Sleep(time.Until(after.Add(r.lease)))
 	locker, closeClients, err := r.backend(direct).open()
 	require.NoError(r.t, err)
 	defer closeClients()

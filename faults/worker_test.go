@@ -141,9 +141,6 @@ func (w *worker) keepCalling(rng *rand.Rand, caller int) {
 			if rng.IntN(2) == 0 {
 				j.length += lease
 			}
-			if rng.IntN(3) == 0 && w.Can.Fences {
-				j.Mode = fenced
-			}
 		case caller >= slowCallers+rivalCallers:
 			firstKey, keys = slowKeys, allKeys-slowKeys
 			if rng.IntN(5) == 0 {
@@ -154,6 +151,9 @@ func (w *worker) keepCalling(rng *rand.Rand, caller int) {
 			if j.Mode == hold {
 				continue
 			}
+		}
+		if firstKey == 0 && w.Can.Fences && rng.IntN(3) == 0 {
+			j.Mode, j.stubborn = fenced, true
 		}
 		if j.Mode == permit && firstKey == 0 || j.Mode == hold {
 			keys = 1
