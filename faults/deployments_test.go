@@ -3,7 +3,6 @@
 package faults
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -30,19 +29,19 @@ type deployment struct {
 
 	// The leases of the two runs. In the long one they outlast a change of leader.
 	lease, longLease time.Duration
-	// longCalls is its share of the long run's million.
-	longCalls int
+	// longBodies is its share of the long run's million.
+	longBodies int
 }
 
 var everything = abilities{Queues: true, Hold: true, Fences: true}
 
 var deployments = []deployment{
-	{"redis", everything, startRedis, shortLease, shortLease, 250_000},
+	{"redis", everything, startRedis, shortLease, shortLease, 370_000},
 	{"sentinel", everything, startSentinel, shortLease, 3 * time.Second, 150_000},
-	{"cluster", everything, startCluster, shortLease, shortLease, 250_000},
-	{"redlock", abilities{Hold: true}, startRedlock, shortLease, shortLease, 250_000},
-	{"postgres", everything, startPostgres, shortLease, time.Second, 150_000},
-	{"zookeeper", abilities{Queues: true, Fences: true}, startZooKeeper, time.Second, 2 * time.Second, 100_000},
+	{"cluster", everything, startCluster, shortLease, shortLease, 140_000},
+	{"redlock", abilities{Hold: true}, startRedlock, shortLease, shortLease, 200_000},
+	{"postgres", everything, startPostgres, shortLease, time.Second, 90_000},
+	{"zookeeper", abilities{Queues: true, Fences: true}, startZooKeeper, time.Second, 2 * time.Second, 50_000},
 }
 
 // servers is a running deployment.
@@ -85,60 +84,6 @@ func startRedis(t *testing.T) servers {
 			}},
 			stopServer(server),
 		},
-	}
-}
-
-func startSentinel(t *testing.T) servers {
-	group := testserver.RedisSentinel(t)
-	// Sentinels that took a busy machine for a dead primary would make a second one.
-	downAfter := func(d time.Duration) {
-		for _, sentinel := range group.Sentinels {
-			testserver.Await(t, func() error {
-				return sentinel.Client().Do(t.Context(), "sentinel", "set", group.MasterName, "down-after-milliseconds", d.Milliseconds()).Err()
-			})
-		}
-	}
-	downAfter(time.Minute)
-	return servers{
-		seeds:     group.Addrs(),
-		others:    addrs(group.Servers),
-		leftovers: redisKeys(t, group.Servers...),
-		faults: []fault{{name: "fail over", inject: func(*strike) bool {
-			downAfter(time.Second)
-			old := group.Failover()
-			downAfter(time.Minute)
-			old.Restart()
-			// The sentinels would do this too, but only after several seconds.
-			primary := group.Primary()
-			require.NoError(t, old.Client().Do(t.Context(), "replicaof", "127.0.0.1", primary.Ports[0]).Err())
-			client := primary.Client()
-			testserver.Await(t, func() error {
-				if info := client.Info(t.Context(), "replication").Val(); strings.Count(info, "state=online") < 2 {
-					return errors.New(info)
-				}
-				return nil
-			})
-			return primary != old
-		}}},
-	}
-}
-
-func startCluster(t *testing.T) servers {
-	cluster := testserver.RedisCluster(t, "--cluster-node-timeout", "60000")
-	return servers{
-		seeds:     cluster.Addrs(),
-		leftovers: redisKeys(t, cluster.Primaries...),
-		faults: []fault{{name: "reshard", inject: func(s *strike) bool {
-			moved := true
-			for _, id := range []lockID{{"item", uint8(s.rng.IntN(slowKeys))}, {"item", uint8(slowKeys + s.rng.IntN(hotKeys))}, {"pool", 0}} {
-				from := cluster.Owner(id.String())
-				finish := cluster.BeginMove(id.String())
-				s.sleep(0, 0.6)
-				finish()
-				moved = moved && cluster.Owner(id.String()) != from
-			}
-			return moved
-		}}},
 	}
 }
 
@@ -210,12 +155,15 @@ func startZooKeeper(t *testing.T) servers {
 			old.Restart()
 			ensemble.AwaitAll()
 			return elected != old
-		}}},
+		}}, stopServer(ensemble.Servers...)},
 	}
 }
 
 // stopServer freezes one of nodes, for less or more than a lease.
-func stopServer(nodes ...*testserver.RedisServer) fault {
+func stopServer[S interface {
+	Pause()
+	Resume()
+}](nodes ...S) fault {
 	return fault{name: "stop a server", inject: func(s *strike) bool {
 		node := nodes[s.rng.IntN(len(nodes))]
 		node.Pause()

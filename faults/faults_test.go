@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	long   = flag.Bool("long", false, "do the long run: a million calls, one deployment after another")
+	long   = flag.Bool("long", false, "do the long run: a million bodies, one deployment after another")
 	seed   = flag.Uint64("seed", 1, "seed for the faults and the calls")
 	rounds = flag.Int("rounds", 0, "inject every fault this many times, however many calls that makes")
 )
@@ -35,10 +35,10 @@ func sizeFor(d deployment) size {
 	// so it notices whenever its timers are late.
 	sz := size{rounds: 1, workers: 3, lease: d.lease, load: load{QuickCallers: 4, Pause: 60 * time.Millisecond, Threads: 1}}
 	if *long {
-		sz = size{rounds: 3, calls: d.longCalls, workers: 4, lease: d.longLease, load: load{QuickCallers: 24, Pause: 6 * time.Millisecond, Threads: 2}}
+		sz = size{rounds: 3, bodies: d.longBodies, workers: 4, lease: d.longLease, load: load{QuickCallers: 24, Pause: 6 * time.Millisecond, Threads: 2}}
 	}
 	if *rounds > 0 {
-		sz.rounds, sz.calls = *rounds, 0
+		sz.rounds, sz.bodies = *rounds, 0
 	}
 	return sz
 }

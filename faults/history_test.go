@@ -18,6 +18,7 @@ type history struct {
 	forgot  []period
 	strikes []*strike
 	calls   []*call
+	bodies  int // how many of the calls ran
 }
 
 // A call is a record, with what follows from it.
@@ -92,6 +93,7 @@ func (h *history) add(p *process, records []record) {
 		if c.Entered == 0 {
 			continue
 		}
+		h.bodies++
 		// A stall excuses a context that ends late, but never a call that claims success.
 		if c.until = c.trusted(); !c.protected() {
 			c.until = awake(c.until)

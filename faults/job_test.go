@@ -34,7 +34,7 @@ type job struct {
 
 func (j *job) save() { j.worker.journal.save(j.slot, &j.record) }
 
-func (j *job) call(ctx context.Context) {
+func (j *job) call(ctx context.Context) error {
 	for _, key := range j.record.Keys[:j.NumKeys] {
 		j.Keys = append(j.Keys, int(key))
 	}
@@ -47,6 +47,7 @@ func (j *job) call(ctx context.Context) {
 			j.Mode, j.runs, j.told, j.odd, err)
 	}
 	j.save()
+	return err
 }
 
 // judge holds the error against what the body saw.
@@ -107,8 +108,8 @@ func (j *job) reentered(ctx context.Context) error {
 	child := &job{worker: j.worker, length: j.length, stubborn: j.stubborn}
 	child.Mode, child.NumKeys = inner, 1
 	child.record.Keys[0] = j.record.Keys[0] &^ 1 // shared with a neighbour, for contention
-	child.call(ctx)
-	if j.look(ctx); child.Outcome != succeeded {
+	err := child.call(ctx)
+	if j.look(ctx); err != nil {
 		return errBody
 	}
 	return nil

@@ -20,6 +20,7 @@ const (
 	overran      = "renew=false call succeeded past its lease"
 	wrongError   = "error does not match what the body saw"
 	stillTaken   = "still taken a lease after the last fault"
+	stuck        = "a worker cannot lock after the last fault"
 	leftBehind   = "left on the servers"
 	neverRenewed = "no body longer than a lease succeeded"
 )

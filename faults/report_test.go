@@ -60,6 +60,24 @@ func (h *history) overlaps() map[*call]string {
 	return found
 }
 
+// recoveries gives, for each kind of fault, the longest time from its end until
+// its victim, or any worker for a fault of the servers, next started a body.
+func (h *history) recoveries() map[string]int64 {
+	longest := map[string]int64{}
+	for _, s := range h.strikes {
+		var first instant
+		for _, c := range h.calls {
+			if c.Asked > s.to && c.Entered != 0 && (first == 0 || c.Entered < first) && (s.victim == nil || s.victim == c.process) {
+				first = c.Entered
+			}
+		}
+		if first != 0 {
+			longest[s.name] = max(longest[s.name], (first - s.to).Milliseconds())
+		}
+	}
+	return longest
+}
+
 // report sums a run up.
 func (h *history) report(stored counters) string {
 	outcomes, successes, landed, overlaps, refusals := tally{}, tally{}, tally{}, tally{}, tally{}
@@ -82,12 +100,14 @@ func (h *history) report(stored counters) string {
 	}
 	return fmt.Sprintf(`
 calls:                %v
+bodies run:           %d
 succeeded:            %v
 faults:               %d, of which landed %v
+ms to lock again:     %v
 excused overlaps:     %v
   with write refused: %v
 counter updates:      %d tried, %d refused by the fence; lost %d with the fence and %d without`,
-		outcomes, successes, len(h.strikes), landed, overlaps, refusals,
+		outcomes, h.bodies, successes, len(h.strikes), landed, h.recoveries(), overlaps, refusals,
 		stored.AttemptWrites, stored.AttemptWrites-stored.FencedWrites,
 		stored.FencedWrites-stored.Fenced, stored.AttemptWrites-stored.Careless)
 }

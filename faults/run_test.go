@@ -30,10 +30,10 @@ const patience = 20 * time.Second
 
 // size says how big a run is. It goes on until both counts are reached.
 type size struct {
-	rounds, calls int
-	workers       int
-	lease         time.Duration
-	load          load
+	rounds, bodies int
+	workers        int
+	lease          time.Duration
+	load           load
 }
 
 // A run is the harness at work on one deployment.
@@ -135,18 +135,6 @@ func (r *run) history() *history {
 	return h
 }
 
-// recorded is about how many calls have been made.
-func (r *run) recorded() (n int) {
-	journals, err := os.ReadDir(r.dir)
-	require.NoError(r.t, err)
-	for _, journal := range journals {
-		info, err := journal.Info()
-		require.NoError(r.t, err)
-		n += int(info.Size() / slotSize)
-	}
-	return n
-}
-
 // injectFaults does the planned rounds, and then goes on for a while if the run has
 // yet to show all that it should, as can happen on a busy machine.
 func (r *run) injectFaults() {
@@ -154,7 +142,7 @@ func (r *run) injectFaults() {
 	for range r.rounds {
 		r.round()
 	}
-	for r.recorded() < r.calls {
+	for r.bodies > 0 && r.history().bodies < r.bodies {
 		r.round()
 	}
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
@@ -205,6 +193,11 @@ func (r *run) checkRecovery() {
 		}
 		return err
 	}))
+	// A new locker proves nothing about those that have been through the faults.
+	for _, s := range alive {
+		s.Send("try")
+		assert.Equal(r.t, "<nil>", s.Line(), "%s: %s", stuck, s.name)
+	}
 	for _, s := range alive {
 		s.Send("close")
 	}

@@ -62,7 +62,8 @@ type worker struct {
 }
 
 // runWorker makes calls until it reads a line. It then stays alive with its
-// locker open, so that anything it leaked stays visible, until it reads another.
+// locker open, so that anything it leaked stays visible. On the second line
+// it takes every key, and on the third it shuts down.
 func runWorker(args []string) error {
 	w := &worker{}
 	if err := json.Unmarshal([]byte(args[0]), &w.workerConfig); err != nil {
@@ -99,6 +100,8 @@ func runWorker(args []string) error {
 	callers.Wait()
 	fmt.Println("idle")
 	orders.Scan()
+	fmt.Println(w.takeEveryKey())
+	orders.Scan()
 
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
@@ -107,6 +110,18 @@ func runWorker(args []string) error {
 	return errors.Join(err, eventually(func() error {
 		return goleak.Find(goleak.IgnoreAnyFunction("github.com/taglock/taglock/faults.(*worker).watchClock"))
 	}))
+}
+
+func (w *worker) takeEveryKey() error {
+	for key := range uint8(allKeys) {
+		if err := eventually(func() error {
+			j := &job{worker: w, record: record{Mode: exclusive, Keys: [3]uint8{key}, NumKeys: 1}}
+			return j.call(context.Background())
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // watchClock records when the process did not run, whether it was stopped or the
@@ -170,7 +185,7 @@ func (w *worker) keepCalling(rng *rand.Rand, caller int) {
 		}
 
 		ctx, cancel := context.WithTimeout(w.resting, timeout)
-		j.call(ctx)
+		_ = j.call(ctx) // it is in the journal
 		cancel()
 		time.Sleep(upTo(rng, pause))
 	}
