@@ -26,14 +26,14 @@ type claim struct {
 	token string
 	spec  *lockers.Spec
 	route *route
-	wake  chan struct{}
+	wake  chan struct{} // made when it first has to wait
 
 	hold      *hold
 	lane      *lane
 	onServer  bool // the server may have something under this token
 	held      bool // granted and not yet given back
 	lost      bool
-	granted   time.Time
+	turnEnds  time.Time // no hand-off after this; zero until it is granted
 	handOffs  int
 	keepUntil time.Time // set by a release that leaves a Hold
 
@@ -57,7 +57,6 @@ func (l *Locker) newClaim(h *hold, ln *lane) *claim {
 		token: string(strconv.AppendUint(append(token[:0], l.id...), l.tokens, 36)),
 		spec:  h.spec,
 		route: l.routeFor(ln.id.key),
-		wake:  make(chan struct{}, 1),
 		hold:  h,
 		lane:  ln,
 	}
@@ -92,13 +91,13 @@ func (c *claim) accept(op *Op, now time.Time) bool {
 	if now.Sub(op.sent) > c.span/2 {
 		return false
 	}
-	c.held, c.granted = true, now
+	c.held, c.turnEnds = true, now.Add(min(max(turnTrips*now.Sub(op.sent), minTurn), maxTurn))
 	ln := c.lane
 	ln.taken, ln.failure = ln.id.class == exclusiveLane, nil
 	if !ln.taken {
 		c.leaveLane()
 	}
-	c.arm(now)
+	c.armLater(now)
 	return true
 }
 
@@ -123,6 +122,8 @@ func (c *claim) confirm(op *Op) {
 		c.renewAt = op.sent
 	}
 }
+
+func (c *claim) wasGranted() bool { return !c.turnEnds.IsZero() }
 
 func (c *claim) inDoubt() bool { return c.doubted > c.checked }
 
@@ -182,8 +183,7 @@ func (c *claim) arm(now time.Time) {
 		next = earlier(next, c.renewAt)
 	}
 	switch {
-	case next.IsZero():
-		c.timer.Stop()
+	case next.IsZero(): // a timer that is still set will find nothing to do
 	case c.timer == nil:
 		c.timer = time.AfterFunc(next.Sub(now), c.tick)
 	default:
@@ -221,6 +221,7 @@ func (c *claim) renew(now time.Time) {
 	c.renewing++
 	f := newFlight(Renew, c)
 	c.renewal = f
+	f.left.Store(false)
 	f.ops[0].TTL = c.hold.ttl(now)
 	f.then = func() { c.renewed(&f.ops[0]) }
 	f.send()

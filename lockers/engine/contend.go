@@ -36,6 +36,7 @@ func (w *waiter) contend(index int) error {
 		}
 		op := &f.ops[0]
 		if w.settle(c, op) {
+			f.recycle()
 			return nil
 		}
 		if w.expired() || errors.Is(op.Err, ErrUnfit) {
@@ -77,6 +78,11 @@ func (w *waiter) settle(c *claim, op *Op) bool {
 		w.failure = errLate
 	}
 	c.lane.taken, c.lane.failure = w.refused, w.failure
+	if c.wake == nil {
+		if c.wake = make(chan struct{}, 1); c.doubted > op.doubts {
+			c.wake <- struct{}{} // it was notified while the try was in flight
+		}
+	}
 	return false
 }
 
@@ -116,6 +122,9 @@ func (w *waiter) ask(from int, place time.Duration) (*flight, error) {
 
 // awaitAnswer waits for f for as long as the caller can be kept.
 func (w *waiter) awaitAnswer(f *flight, taken int) error {
+	if !w.refused && w.l.soon(f.done) {
+		return w.interrupted()
+	}
 	sent := time.Now()
 	until := w.deadline
 	if !w.refused {

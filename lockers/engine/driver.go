@@ -64,6 +64,9 @@ type Config struct {
 	// carry renewals. The engine uses more than one only when the server is far
 	// away or a batch stalls. The default is 8.
 	Senders int
+	// Spacing is how much of the round-trip time justifies one more batch in flight.
+	// The default is 250µs. A store that flushes to disk for each batch sets more.
+	Spacing time.Duration
 	// Yield is for a store that keeps no queue of waiters: how long this process
 	// stands back after a release, so that others that poll get a turn.
 	Yield time.Duration

@@ -29,30 +29,34 @@ type Locker struct {
 	id     string
 	born   time.Time
 
-	ctx      context.Context // ends when Close has drained
-	stop     context.CancelFunc
-	closing  chan struct{}
-	closed   chan struct{}
-	closeErr error // set before closed is closed
-	cleanup  crew  // releases that no caller waits for
-	senders  crew
+	ctx       context.Context // ends when Close has drained
+	stop      context.CancelFunc
+	closing   chan struct{}
+	closed    chan struct{}
+	closeErr  error // set before closed is closed
+	cleanup   crew  // releases that no caller waits for
+	senders   crew
+	active    atomic.Int64 // requests and holds
+	isClosing atomic.Bool
+	flights   spareFlights
+	current   atomic.Pointer[beat]
+	beatMu    sync.Mutex // orders those who start one
 
 	// mu guards the fields below and every lane, claim and hold. Nothing waits
 	// for I/O under it, so a loss is never reported late for its sake.
-	mu        sync.Mutex
-	active    atomic.Int64 // requests and holds; also read without mu, as a hint
-	isClosing bool
-	doubts    atomic.Uint64 // orders reasons to check against ops, as no clock is fine enough to
-	tokens    uint64
-	claims    map[string]*claim // by token
-	lanes     map[laneID]*lane
-	routes    map[string]*route
-	peak      int // most claims since the maps were made
+	mu      sync.Mutex
+	drained bool
+	doubts  atomic.Uint64 // orders reasons to check against ops, as no clock is fine enough to
+	tokens  uint64
+	claims  map[string]*claim // by token
+	lanes   map[laneID]*lane
+	routes  map[string]*route
+	peak    int // most claims since the maps were made
 }
 
 // New starts driver and returns the backend that it drives.
 func New(driver Driver, cfg Config) *Locker {
-	cfg.Senders = cmp.Or(cfg.Senders, 8)
+	cfg.Senders, cfg.Spacing = cmp.Or(cfg.Senders, 8), cmp.Or(cfg.Spacing, senderSpacing)
 	l := &Locker{
 		driver:  driver,
 		cfg:     cfg,
@@ -112,37 +116,42 @@ func (l *Locker) Acquire(ctx context.Context, req *lockers.Request) (lockers.Loc
 	return w.hold, nil
 }
 
-// admit counts a new request, unless Close refuses it.
+// admit counts a new request, unless Close refuses it. Either Close sees the
+// count, or this sees Close.
 func (l *Locker) admit(caller lockers.Caller) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.isClosing && (l.active.Load() == 0 || !caller.Nested()) {
-		return false
-	}
 	l.active.Add(1)
-	return true
+	if !l.isClosing.Load() {
+		return true
+	}
+	l.mu.Lock()
+	admitted := !l.drained && caller.Nested()
+	l.mu.Unlock()
+	if !admitted {
+		l.retire()
+	}
+	return admitted
 }
 
 // retire undoes admit. The last one out finishes a pending Close.
 func (l *Locker) retire() {
+	if l.active.Add(-1) > 0 || !l.isClosing.Load() {
+		return
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.active.Add(-1) == 0 && l.isClosing {
+	if l.active.Load() == 0 && !l.drained {
+		l.drained = true
 		go l.shutDown()
 	}
 }
 
 // Close implements [lockers.Locker].
 func (l *Locker) Close(ctx context.Context) error {
-	l.mu.Lock()
-	if !l.isClosing {
-		l.isClosing = true
+	l.active.Add(1)
+	if !l.isClosing.Swap(true) {
 		close(l.closing)
-		if l.active.Load() == 0 {
-			go l.shutDown()
-		}
 	}
-	l.mu.Unlock()
+	l.retire()
 
 	select {
 	case <-l.closed:
@@ -153,7 +162,7 @@ func (l *Locker) Close(ctx context.Context) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	running := l.active.Load()
-	if running == 0 {
+	if l.drained {
 		return nil // only tidying is left, and it goes on
 	}
 	for _, c := range l.claims {

@@ -274,7 +274,7 @@ func TestHandOffKeepsTheConfirmedDeadline(t *testing.T) {
 		first := take(t, l, plain(), "k")
 		next := queue(t, l, plain(), "k")
 		link.set(silent)
-		time.Sleep(20 * time.Millisecond)
+		time.Sleep(5 * time.Millisecond)
 		require.NoError(t, first.Release())
 		second := <-next
 		<-second.Interrupted()

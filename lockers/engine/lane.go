@@ -8,10 +8,14 @@ import (
 )
 
 const (
-	// A lock passes between local callers at most this often and this long before
-	// it goes back to the server, where other processes are ahead in the queue.
-	maxHandOffs    = 256
-	maxHandOffTime = 25 * time.Millisecond
+	// A lock passes between local callers at most this often, and for this many
+	// round trips' time within these bounds, before it goes back to the server,
+	// where other processes are ahead in the queue. Changing hands there takes
+	// about two round trips.
+	maxHandOffs = 256
+	turnTrips   = 20
+	minTurn     = 6 * time.Millisecond
+	maxTurn     = 50 * time.Millisecond
 
 	// How many callers of one process contend for a key at the server at once.
 	fairWidth   = 1024
@@ -138,7 +142,7 @@ func (h *hold) handOff(now time.Time) bool {
 	if c.inDoubt() || c.deadline.Sub(now) < c.span/2 {
 		return false
 	}
-	if c.handOffs >= maxHandOffs || now.Sub(c.granted) >= maxHandOffTime {
+	if c.handOffs >= maxHandOffs || !now.Before(c.turnEnds) {
 		return false
 	}
 	c.handOffs++

@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"context"
-	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -12,80 +10,11 @@ import (
 const (
 	// opTimeout bounds one call of the driver, where its client lets it.
 	opTimeout = 5 * time.Second
-	// senderSpacing is the round-trip time that justifies one more batch in flight.
+	// senderSpacing is the default for [Config.Spacing].
 	senderSpacing = 250 * time.Microsecond
 	// minStall is the least time after which a batch stops holding up the next.
 	minStall = 15 * time.Millisecond
 )
-
-// errNotSent is the result of an op that was dropped before the driver saw it.
-var errNotSent = errors.New("not sent")
-
-// A flight is a group of ops whose results are awaited together.
-type flight struct {
-	ops     []Op
-	claims  []*claim // one for each op
-	pending atomic.Int32
-	dropped atomic.Bool // nobody wants the ops that have not been sent
-	left    atomic.Bool // an op has left the queue
-	done    chan struct{}
-	then    func() // called instead of closing done, if set
-
-	oneOp    [1]Op
-	oneClaim [1]*claim
-}
-
-// newFlight makes an op of the given kind for each claim.
-func newFlight(kind Kind, claims ...*claim) *flight {
-	f := &flight{done: make(chan struct{})}
-	f.ops, f.claims = f.oneOp[:0], f.oneClaim[:0]
-	f.claims = append(f.claims, claims...)
-	if len(claims) > 1 {
-		f.ops = make([]Op, 0, len(claims))
-	}
-	for _, c := range claims {
-		f.ops = append(f.ops, Op{Kind: kind, Key: c.key, Token: c.token, Spec: c.spec, flight: f})
-	}
-	return f
-}
-
-// send queues the ops, of which there is at least one. It does not block.
-func (f *flight) send() *flight {
-	f.pending.Store(int32(len(f.ops)))
-	for from, to := 0, 1; from < len(f.ops); to++ {
-		r := f.claims[from].route
-		if to < len(f.ops) && f.claims[to].route == r {
-			continue
-		}
-		if f.ops[from].Kind == Renew {
-			r.renewals.submit(f.ops[from:to])
-		} else {
-			r.calls.submit(f.ops[from:to])
-		}
-		from = to
-	}
-	return f
-}
-
-// failure returns the first error among the results.
-func (f *flight) failure() error {
-	for i := range f.ops {
-		if err := f.ops[i].Err; err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (op *Op) finish() {
-	switch f := op.flight; {
-	case f.pending.Add(-1) > 0:
-	case f.then != nil:
-		f.then()
-	default:
-		close(f.done)
-	}
-}
 
 // A pipe carries ops to the driver by group commit: what queues up while one
 // batch is in flight goes out as the next. Callers never do the I/O themselves,
@@ -131,7 +60,7 @@ func (p *pipe) submit(ops []Op) {
 // makes for the largest batches; far from it, a queued op would idle for half a
 // round trip, so more fly at once.
 func (p *pipe) dispatch() {
-	width := 1 + int(p.floor/senderSpacing)
+	width := 1 + int(p.floor/p.l.cfg.Spacing)
 	if p.busy-p.stalled >= width || p.busy >= p.l.cfg.Senders {
 		p.watch()
 		return
@@ -238,7 +167,9 @@ func (p *pipe) carry(batch []*Op, sent time.Time) {
 	stopped, doubts := p.l.ctx.Err() != nil, p.l.doubts.Load()
 	wanted := batch[:0]
 	for _, op := range batch {
-		op.flight.left.Store(true)
+		if op.Kind == Renew {
+			op.flight.left.Store(true)
+		}
 		if stopped || op.flight.dropped.Load() {
 			op.Err = errNotSent
 			op.finish()
@@ -250,9 +181,7 @@ func (p *pipe) carry(batch []*Op, sent time.Time) {
 	if len(wanted) == 0 {
 		return
 	}
-	ctx, cancel := context.WithDeadline(p.l.ctx, sent.Add(opTimeout))
-	p.l.driver.Do(ctx, wanted)
-	cancel()
+	p.l.driver.Do(p.l.beat().io, wanted)
 	for _, op := range wanted {
 		if op.Kind == Acquire && op.Err == nil && !p.answered.Load() {
 			p.answered.Store(true)

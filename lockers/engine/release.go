@@ -47,13 +47,16 @@ func (l *Locker) awaitRelease(f *flight, keepUntil, until time.Time) error {
 	}
 	failure := errNoAnswer
 	var lost error
-	if waitUntil(f.done, until) {
+	if l.soon(f.done) || waitUntil(f.done, until) {
 		failure = f.failure()
 		for i, c := range f.claims {
 			// Past the deadline the key may have run out after the body, not under it.
 			if op := &f.ops[i]; op.Err == nil && !op.OK && time.Now().Before(c.deadline) {
 				lost = errGone
 			}
+		}
+		if failure == nil {
+			f.recycle()
 		}
 	}
 	if failure != nil {
@@ -97,14 +100,14 @@ func (l *Locker) releaseLater(try *flight, claims []*claim, keepUntil time.Time)
 func (l *Locker) retryRelease(f *flight, keepUntil time.Time) bool {
 	first := f.claims[0]
 	giveUp := time.Now().Add(first.spec.Lease)
-	if !first.granted.IsZero() {
+	if first.wasGranted() {
 		giveUp = later(giveUp, time.Now().Add(first.spec.Hold))
 	}
 	for failures := 0; l.awaitFlight(f); failures++ {
 		var failed []*claim
 		for i, c := range f.claims {
 			// An unfit server would refuse again, and most likely refused the try too.
-			if err := f.ops[i].Err; err != nil && (!c.granted.IsZero() || !errors.Is(err, ErrUnfit)) {
+			if err := f.ops[i].Err; err != nil && (c.wasGranted() || !errors.Is(err, ErrUnfit)) {
 				failed = append(failed, c)
 			}
 		}
@@ -124,6 +127,9 @@ func (l *Locker) retryRelease(f *flight, keepUntil time.Time) bool {
 
 // awaitFlight reports whether f finished before the engine stopped.
 func (l *Locker) awaitFlight(f *flight) bool {
+	if f.pending.Load() == 0 { // its done may have been received already
+		return true
+	}
 	select {
 	case <-f.done:
 		return true

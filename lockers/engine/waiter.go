@@ -55,6 +55,10 @@ func newWaiter(ctx context.Context, l *Locker, req *lockers.Request) waiter {
 // await blocks until ready fires, which it reports, or the time is up. It fails
 // if the caller's context ends or the backend closes.
 func (w *waiter) await(ready <-chan struct{}, until time.Time) (bool, error) {
+	if time.Until(until) > 2*beatLength && w.l.soon(ready) {
+		err := w.interrupted()
+		return err == nil, err
+	}
 	if w.timer == nil {
 		w.timer = time.NewTimer(time.Until(until))
 	} else {
@@ -80,6 +84,15 @@ func (w *waiter) await(ready <-chan struct{}, until time.Time) (bool, error) {
 			w.closing = nil
 		}
 	}
+}
+
+// interrupted reports what a wait that did not watch for it would have missed.
+func (w *waiter) interrupted() error {
+	err := w.ctx.Err()
+	if err == nil && w.l.isClosing.Load() && !w.caller.Nested() {
+		return lockers.ErrClosed
+	}
+	return err
 }
 
 func (w *waiter) stopTimer() {

@@ -71,7 +71,7 @@ func New(pool *pgxpool.Pool, opts ...Option) (*Locker, error) {
 		return nil, fmt.Errorf("pglocker: %w", err)
 	}
 	d := &driver{conns: conns, schema: s, sweepEvery: o.sweepEvery, reached: make(chan struct{})}
-	return &Locker{engine.New(d, engine.Config{Batch: maxBatch, Senders: senders})}, nil
+	return &Locker{engine.New(d, engine.Config{Batch: maxBatch, Senders: senders, Spacing: 2 * time.Millisecond})}, nil
 }
 
 // Supports implements [lockers.Locker]. Every attribute is supported.

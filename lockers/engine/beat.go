@@ -1,0 +1,69 @@
+package engine
+
+import (
+	"context"
+	"time"
+)
+
+// beatLength is how late a caller may notice a cancellation.
+const beatLength = 10 * time.Millisecond
+
+// A beat is a timer that all calls share. Most are over before it ends, and so
+// never pay for a timer, a context or a wide select of their own, which would
+// cost more than the rest of the call. There is one only while calls are made.
+type beat struct {
+	over  chan struct{}
+	young []*claim        // granted during the beat, with no timer yet; guarded by l.mu
+	io    context.Context // for the ops that are sent during the beat
+}
+
+// beat returns the present beat, or starts one.
+func (l *Locker) beat() *beat {
+	if b := l.current.Load(); b != nil {
+		return b
+	}
+	l.beatMu.Lock()
+	defer l.beatMu.Unlock()
+	if b := l.current.Load(); b != nil {
+		return b
+	}
+	b := &beat{over: make(chan struct{})}
+	var cancel context.CancelFunc
+	b.io, cancel = context.WithTimeout(l.ctx, opTimeout)
+	_ = cancel // ops outlive the beat; the timeout frees the context
+	l.current.Store(b)
+	time.AfterFunc(beatLength, func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.current.Store(nil)
+		close(b.over)
+		now := time.Now()
+		for _, c := range b.young {
+			if c.held {
+				c.arm(now)
+			}
+		}
+		b.young = nil
+	})
+	return b
+}
+
+// soon reports whether ready fires before the present beat is over.
+func (l *Locker) soon(ready <-chan struct{}) bool {
+	select {
+	case <-ready:
+		return true
+	case <-l.beat().over:
+		return false
+	}
+}
+
+// armLater sees to it that c gets its timer in good time. It is called with l.mu held.
+func (c *claim) armLater(now time.Time) {
+	if c.renewAt.Sub(now) < 10*beatLength {
+		c.arm(now)
+		return
+	}
+	b := c.l.beat()
+	b.young = append(b.young, c)
+}

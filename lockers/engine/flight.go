@@ -1,0 +1,96 @@
+package engine
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+)
+
+// errNotSent is the result of an op that was dropped before the driver saw it.
+var errNotSent = errors.New("not sent")
+
+// A flight is a group of ops whose results are awaited together.
+type flight struct {
+	ops     []Op
+	claims  []*claim // one for each op
+	pending atomic.Int32
+	dropped atomic.Bool   // nobody wants the ops that have not been sent
+	left    atomic.Bool   // its renewal has left the queue
+	done    chan struct{} // gets one value, when all results are in
+	then    func()        // called instead of signalling done, if set
+
+	oneOp    [1]Op
+	oneClaim [1]*claim
+}
+
+// spareFlights has those of one op that went well. It is per engine, as a channel
+// must not pass from one synctest bubble to another.
+type spareFlights struct{ pool sync.Pool }
+
+func (s *spareFlights) get() *flight {
+	if f, ok := s.pool.Get().(*flight); ok {
+		return f
+	}
+	return &flight{done: make(chan struct{}, 1)}
+}
+
+// recycle is for a flight whose done has been received, and that nothing refers to.
+func (f *flight) recycle() {
+	if len(f.ops) == 1 {
+		spares := &f.claims[0].l.flights
+		f.oneOp, f.oneClaim = [1]Op{}, [1]*claim{}
+		spares.pool.Put(f)
+	}
+}
+
+// newFlight makes an op of the given kind for each claim.
+func newFlight(kind Kind, claims ...*claim) *flight {
+	f := claims[0].l.flights.get()
+	f.ops, f.claims = f.oneOp[:0], f.oneClaim[:0]
+	f.claims = append(f.claims, claims...)
+	if len(claims) > 1 {
+		f.ops = make([]Op, 0, len(claims))
+	}
+	for _, c := range claims {
+		f.ops = append(f.ops, Op{Kind: kind, Key: c.key, Token: c.token, Spec: c.spec, flight: f})
+	}
+	return f
+}
+
+// send queues the ops, of which there is at least one. It does not block.
+func (f *flight) send() *flight {
+	f.pending.Store(int32(len(f.ops)))
+	for from, to := 0, 1; from < len(f.ops); to++ {
+		r := f.claims[from].route
+		if to < len(f.ops) && f.claims[to].route == r {
+			continue
+		}
+		if f.ops[from].Kind == Renew {
+			r.renewals.submit(f.ops[from:to])
+		} else {
+			r.calls.submit(f.ops[from:to])
+		}
+		from = to
+	}
+	return f
+}
+
+// failure returns the first error among the results.
+func (f *flight) failure() error {
+	for i := range f.ops {
+		if err := f.ops[i].Err; err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (op *Op) finish() {
+	switch f := op.flight; {
+	case f.pending.Add(-1) > 0:
+	case f.then != nil:
+		f.then()
+	default:
+		f.done <- struct{}{}
+	}
+}
