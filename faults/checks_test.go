@@ -14,11 +14,12 @@ import (
 func TestChecks(t *testing.T) {
 	const ms = time.Millisecond
 	// body ran from one millisecond to another, with its context alive throughout.
-	body := func(mode modeID, from, to time.Duration, outcome outcome) record {
-		return record{Mode: mode, NumKeys: 1, Asked: from * ms, Entered: from * ms, Seen: to * ms, Left: to * ms, Outcome: outcome}
+	body := func(mode modeID, from, to int, outcome outcome) record {
+		entered, left := time.Duration(from)*ms, time.Duration(to)*ms
+		return record{Mode: mode, NumKeys: 1, Asked: entered, Entered: entered, Seen: left, Left: left, Outcome: outcome}
 	}
-	ok := func(mode modeID, from, to time.Duration) record { return body(mode, from, to, succeeded) }
-	fence := func(at time.Duration, fence int64) record {
+	ok := func(mode modeID, from, to int) record { return body(mode, from, to, succeeded) }
+	fence := func(at int, fence int64) record {
 		r := ok(fenced, at, at+1)
 		r.Fenced, r.Fence = r.Left, fence
 		return r
@@ -30,7 +31,7 @@ func TestChecks(t *testing.T) {
 	stall := record{Asked: 100 * ms, Returned: 800 * ms, Outcome: stalled}
 	var fences []record
 	for i := range pieceSize {
-		fences = append(fences, fence(time.Duration(10+2*i), int64(i+1)))
+		fences = append(fences, fence(10+2*i, int64(i+1)))
 	}
 
 	for name, c := range map[string]struct {

@@ -87,13 +87,13 @@ func (j *job) body(ctx context.Context) error {
 	}()
 
 	var done bool
-	switch {
-	case j.Mode == nested:
+	switch j.Mode {
+	case nested:
 		err := j.worker.methods[exclusive](ctx, j)
 		if done = err == nil; errors.Is(err, lockers.ErrBusy) || errors.Is(err, lockers.ErrDeadlock) {
 			j.odd = fmt.Errorf("re-entry: %w", err)
 		}
-	case j.Mode == fenced || j.Mode == fair:
+	case fenced, fair:
 		done = j.count(ctx)
 	default:
 		done = j.work(ctx)

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/taglock/taglock/internal/testserver"
 )
 
@@ -86,7 +88,10 @@ func startCluster(t *testing.T) servers {
 			finish := cluster.BeginMove(key)
 			s.sleep(0, 0.6)
 			finish()
-			moved = moved && cluster.Owner(key) != from
+			client := from.Client()
+			_, redirected := redis.IsMovedError(client.Exists(t.Context(), key).Err())
+			moved = moved && redirected
+			_ = client.Close()
 		}
 		return moved
 	}}}
