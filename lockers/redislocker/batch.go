@@ -4,10 +4,8 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/taglock/taglock/lockers"
@@ -33,15 +31,6 @@ const (
 	deafPoll   = 20 * time.Millisecond
 	frontRow   = 8
 )
-
-// process is the "PID HOST" of stored values.
-var process = sync.OnceValue(func() string {
-	host, _ := os.Hostname()
-	if host = strings.Join(strings.Fields(host), "_"); host == "" {
-		host = "unknown"
-	}
-	return strconv.Itoa(os.Getpid()) + " " + host
-})
 
 var verbs = [...]any{engine.Acquire: "acquire", engine.Renew: "renew", engine.Release: "release", engine.Fence: "fence"}
 
@@ -73,7 +62,7 @@ func newBatch(ops []*engine.Op, layout layout) *batch {
 	b.words = make([]string, 0, 5*plain+6*others)
 	size := 0
 	for _, op := range ops {
-		size += len(op.Key) + len(op.Token) + len(op.Spec.Method) + len(process()) + 80
+		size += len(op.Key) + len(op.Token) + len(op.Spec.Method) + len(redisx.Process()) + 80
 	}
 	b.text.Grow(size)
 
@@ -215,7 +204,7 @@ func (b *batch) addValue(op *engine.Op, since int64) {
 	start := b.text.Len()
 	b.write(valuePrefix, mode(op.Spec), " ", op.Token, " ")
 	if op.Kind == engine.Acquire || op.Spec.Shared() {
-		b.write(process(), " ", op.Spec.Method, " ")
+		b.write(redisx.Process(), " ", op.Spec.Method, " ")
 		b.writeInt(since)
 	}
 	b.addText(start)

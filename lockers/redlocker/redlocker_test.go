@@ -191,7 +191,7 @@ func TestStoredFormat(t *testing.T) {
 	h := f.take(f.open(), spec(0))
 	host, err := os.Hostname()
 	require.NoError(t, err)
-	want := fmt.Sprintf(`^[a-z0-9]{17,}\.\d+ %s %d \d{13} shop\.Inventory\.Deduct$`, regexp.QuoteMeta(host), os.Getpid())
+	want := fmt.Sprintf(`^[a-z0-9]{17,}\.\d+ %d %s \d{13} shop\.Inventory\.Deduct$`, os.Getpid(), regexp.QuoteMeta(host))
 	assert.Regexp(t, want, f.admins[0].Get(t.Context(), key).Val())
 	assert.InDelta(t, 5*time.Minute, f.admins[0].PTTL(t.Context(), key).Val(), float64(patience))
 	assert.NoError(t, h.Release())

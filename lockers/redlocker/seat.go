@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/taglock/taglock/lockers"
 	"github.com/taglock/taglock/lockers/engine"
+	"github.com/taglock/taglock/lockers/internal/redisx"
 )
 
 // A seat is what one token has on one server: at most one value at its key.
@@ -168,18 +168,12 @@ func wholeMillis(d time.Duration) time.Duration {
 	return max(d, (d + time.Millisecond - 1).Truncate(time.Millisecond))
 }
 
-var (
-	values  atomic.Uint64
-	process = sync.OnceValue(func() string {
-		host, _ := os.Hostname() // only for people to read
-		return fmt.Sprintf("%s %d", host, os.Getpid())
-	})
-)
+var values atomic.Uint64
 
 // newValue never repeats, so that an undo held up in the network cannot free a
 // later grant to the same token. redislock compares prefixes, hence the space.
 func newValue(token string) string { return fmt.Sprintf("%s.%d ", token, values.Add(1)) }
 
 func describe(spec *lockers.Spec) string {
-	return fmt.Sprintf("%s %d %s", process(), time.Now().UnixMilli(), spec.Method)
+	return fmt.Sprintf("%s %d %s", redisx.Process(), time.Now().UnixMilli(), spec.Method)
 }

@@ -6,13 +6,25 @@ package redisx
 import (
 	"errors"
 	"fmt"
+	"os"
 	"reflect"
+	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/taglock/taglock/lockers/engine"
 )
+
+// Process returns the "PID HOST" of stored values. The host is one word.
+var Process = sync.OnceValue(func() string {
+	host, _ := os.Hostname() // only for people to read
+	if host = strings.Join(strings.Fields(host), "_"); host == "" {
+		host = "unknown"
+	}
+	return strconv.Itoa(os.Getpid()) + " " + host
+})
 
 // CheckClient accepts a non-nil [*redis.Client] or [*redis.ClusterClient].
 // Other clients may send one key to two servers, or hide the connection that
