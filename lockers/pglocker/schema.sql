@@ -6,11 +6,11 @@ BEGIN
     IF to_regnamespace('"public"') IS NULL THEN
         CREATE SCHEMA "public";
     END IF;
-    -- Starting from the clock keeps fences rising if the sequence is ever made anew.
-    EXECUTE format('CREATE SEQUENCE IF NOT EXISTS "public".taglock_fences START %s CACHE 1',
-        (extract(epoch FROM clock_timestamp()) * 1000000)::bigint);
 END
 $$;
+
+-- The last fence of any key.
+CREATE SEQUENCE IF NOT EXISTS "public".taglock_fences CACHE 1;
 
 -- One row for each key that is held or waited for. Its row lock also guards the
 -- key's waiters. Vacuum must not truncate these tables: that would stall renewals.
@@ -90,8 +90,8 @@ BEGIN
     results := array_fill(1, ARRAY[total]);
     woken := '{}';
 
-    -- Lock or create every key's row. Only this statement waits for other batches,
-    -- and all take their rows in one order, so they cannot deadlock. An acquire
+    -- Lock or create every key's row. Only this statement waits for other batches' rows,
+    -- and all take them in one order, so they cannot deadlock. An acquire
     -- that finds no row is granted here. (In a select list, unnest copies nothing.)
     WITH created AS (
         INSERT INTO "public".taglock_locks AS l (id, granted, permits, key, method, holders, expiries)
@@ -168,7 +168,18 @@ BEGIN
 
             IF slot IS NOT NULL THEN
                 IF op.kind = 'f' THEN
-                    results[op.i] := nextval('"public".taglock_fences');
+                    -- The clock keeps fences rising when the sequence is lost, or follows
+                    -- another store, and the sequence when the clock steps back. The lock
+                    -- keeps two batches from setting it out of order. Rolling the block
+                    -- back frees that lock before the commit, and does not undo setval.
+                    BEGIN
+                        PERFORM pg_advisory_xact_lock(32758194127201132);
+                        results[op.i] := setval('"public".taglock_fences', greatest(
+                            nextval('"public".taglock_fences'), (extract(epoch FROM clock) * 1000000)::bigint));
+                        RAISE SQLSTATE 'TL001';
+                    EXCEPTION WHEN SQLSTATE 'TL001' THEN
+                        NULL;
+                    END;
                 ELSIF op.kind = 'r' AND op.ttl = 0 THEN
                     cur.holders := cur.holders[:slot - 1] || cur.holders[slot + 1:];
                     cur.expiries := cur.expiries[:slot - 1] || cur.expiries[slot + 1:];

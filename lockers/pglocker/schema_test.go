@@ -2,6 +2,7 @@ package pglocker_test
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -18,13 +19,14 @@ import (
 func TestSchema(t *testing.T) {
 	t.Parallel()
 	onOneServer(t, map[string]func(*testing.T, *database){
-		"ReplicasStartAtOnce": replicasStartAtOnce,
-		"RoleWithoutCreate":   roleWithoutCreate,
-		"SchemasAreApart":     schemasAreApart,
-		"StoredFormat":        storedFormat,
-		"MethodStaysText":     methodStaysText,
-		"ExpiredRowsGo":       expiredRowsGo,
-		"FencesSurviveADrop":  fencesSurviveADrop,
+		"ReplicasStartAtOnce":  replicasStartAtOnce,
+		"RoleWithoutCreate":    roleWithoutCreate,
+		"SchemasAreApart":      schemasAreApart,
+		"StoredFormat":         storedFormat,
+		"MethodStaysText":      methodStaysText,
+		"ExpiredRowsGo":        expiredRowsGo,
+		"FencesSurviveADrop":   fencesSurviveADrop,
+		"FencesFollowTheClock": fencesFollowTheClock,
 	})
 }
 
@@ -58,7 +60,7 @@ func roleWithoutCreate(t *testing.T, db *database) {
 	db.exec(sql)
 	db.exec("GRANT SELECT, INSERT, UPDATE, DELETE ON taglock_locks, taglock_waiters TO app")
 	require.ErrorContains(t, l.Ping(t.Context()), "taglock_fences")
-	db.exec("GRANT USAGE ON SEQUENCE taglock_fences TO app")
+	db.exec("GRANT USAGE, UPDATE ON SEQUENCE taglock_fences TO app")
 	require.NoError(t, l.Ping(t.Context()))
 	require.NoError(t, visit(t.Context(), l, try, "k"))
 }
@@ -130,6 +132,32 @@ func fencesSurviveADrop(t *testing.T, db *database) {
 	before := fenceOnce(t, l)
 	db.exec("DROP SCHEMA doomed CASCADE")
 	assert.Greater(t, fenceOnce(t, l), before)
+}
+
+func fencesFollowTheClock(t *testing.T, db *database) {
+	l := open(t, db.url())
+	require.NoError(t, l.Ping(t.Context()))
+	before := time.Now().UnixMicro()
+	fence := fenceOnce(t, l)
+	assert.GreaterOrEqual(t, fence, before)
+	assert.LessOrEqual(t, fence, time.Now().UnixMicro())
+	assert.True(t, db.is(fmt.Sprint("SELECT last_value = ", fence, " FROM taglock_fences")), "a clock that steps back could repeat it")
+
+	// With the sequence ahead of the clock, batches that race must not set it back.
+	const ahead, racers, each = 1 << 60, 4, 25
+	db.exec(fmt.Sprintf("SELECT setval('taglock_fences', %d)", int64(ahead)))
+	var group errgroup.Group
+	for i := range racers {
+		h := take(t, open(t, db.url()), try, fmt.Sprint(i))
+		group.Go(func() (err error) {
+			for n := 0; n < each && err == nil; n++ {
+				_, err = h.Fence(t.Context())
+			}
+			return errors.Join(err, h.Release())
+		})
+	}
+	require.NoError(t, group.Wait())
+	assert.Equal(t, int64(ahead+racers*each+1), fenceOnce(t, l))
 }
 
 func fenceOnce(t *testing.T, l lockers.Locker) int64 {
