@@ -198,7 +198,7 @@ func withCounter(backend, url string, work func(context.Context, *Counter) error
 	defer client.Close()
 	var service *Counter
 	app := fx.New(fx.NopLogger, fxmodule.Module, fx.Populate(&service),
-		fx.Supply(fxmodule.Config{Backend: backend, URL: url}, counter{client}),
+		fxmodule.Configure(fxmodule.Config{Backend: backend, URL: url}), fx.Supply(counter{client}),
 		fx.Provide(fxmodule.Proxy[Counter, counter]))
 	ctx := context.Background()
 	if err := app.Start(ctx); err != nil {

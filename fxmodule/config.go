@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"go.uber.org/fx"
+
 	"github.com/taglock/taglock/lockers"
 	"github.com/taglock/taglock/lockers/memlocker"
 	"github.com/taglock/taglock/lockers/redislocker"
@@ -18,8 +20,7 @@ import (
 )
 
 // Config is what usually differs between deployments. Fill it with any YAML,
-// JSON or environment loader, and put it or a pointer to it in the graph with
-// fx.Supply or a constructor; [Module] picks it up. An empty field changes nothing.
+// JSON or environment loader, and give it to [Configure]. An empty field changes nothing.
 //
 // Durations are text, written as in a tag, so every loader reads them alike.
 type Config struct {
@@ -43,15 +44,24 @@ type Config struct {
 	Overrides map[string]string `yaml:"overrides" json:"overrides,omitempty" mapstructure:"overrides" env:"TAGLOCK_OVERRIDES" envconfig:"TAGLOCK_OVERRIDES"`
 }
 
-// part reports every mistake. It has the backend even then, if that is in order.
-func (c Config) part() (part, error) {
-	var (
-		p    part
-		errs []error
-	)
+// Configure applies config, after all [Options].
+func Configure(config Config) fx.Option {
+	return ConfigureFrom(func() Config { return config })
+}
+
+// ConfigureFrom is [Configure] for a configuration that comes from the graph. The
+// constructor returns a [Config], and may also return an error.
+func ConfigureFrom(constructor any) fx.Option { return contribute(constructor, Config.part) }
+
+// afterOptions puts a part behind all those that are in the order written.
+const afterOptions = 1 << 62
+
+// part has every mistake, and the backend even then if that is in order.
+func (c Config) part() part {
+	p := part{order: afterOptions}
 	note := func(setting string, err error) {
 		if err != nil {
-			errs = append(errs, fmt.Errorf("taglock: config: %s: %w", setting, err))
+			p.err = errors.Join(p.err, fmt.Errorf("taglock: config: %s: %w", setting, err))
 		}
 	}
 	duration := func(setting, text string, parse func(string) (time.Duration, error), option func(time.Duration) proxy.Option) {
@@ -78,7 +88,7 @@ func (c Config) part() (part, error) {
 		note(fmt.Sprintf("override for %q", field), err)
 		p.options = append(p.options, proxy.WithOverride(field, timing))
 	}
-	return p, errors.Join(errs...)
+	return p
 }
 
 func (c Config) open() (lockers.Locker, error) {
@@ -87,6 +97,8 @@ func (c Config) open() (lockers.Locker, error) {
 	switch {
 	case backend == "" && !hasURL && len(c.URLs) == 0:
 		return nil, nil
+	case backend == "memory" && (hasURL || len(c.URLs) > 0):
+		return nil, errors.New(`"memory" would ignore the URL, and not exclude other processes: remove one of them`)
 	case backend == "memory":
 		return memlocker.New(), nil
 	case backend == "" || backend == "redis":

@@ -36,7 +36,7 @@ func TestEveryLoaderGivesTheSameSettings(t *testing.T) {
 			var config fxmodule.Config
 			require.NoError(t, load(&config))
 			var b *proxy.Builder
-			_, stop := start(t, fx.Supply(config), fxmodule.Options(proxy.WithPrefix("code:")), fx.Populate(&b, new(*Chores)))
+			_, stop := start(t, fxmodule.Configure(config), fxmodule.Options(proxy.WithPrefix("code:")), fx.Populate(&b, new(*Chores)))
 			defer stop()
 			assert.Equal(t, "[fxmodule_test.Chores.Run shop:fxmodule_test.Chores:{arg1} wait=0s;lease=10s "+
 				"fxmodule_test.Jobs.Run shop:fxmodule_test.Jobs:{arg1} wait=forever;lease=2s]", fmt.Sprint(b.Describe()))
@@ -45,17 +45,20 @@ func TestEveryLoaderGivesTheSameSettings(t *testing.T) {
 }
 
 func TestConfigMistakes(t *testing.T) {
-	err := startError(t, fx.Supply(fxmodule.Config{
+	err := startError(t, fxmodule.Configure(fxmodule.Config{
 		Backend: "etcd", Wait: "2", Lease: "1ms",
 		Overrides: map[string]string{"Jobs.Run": "permits=2", "Chores.Run": "wiat=1s"},
 	}))
 	for _, want := range []string{`unknown backend "etcd"`, `wait: "2" has no unit`, `lease: "1ms" is too short`, "only wait, lease and hold", "wiat"} {
 		assert.ErrorContains(t, err, want)
 	}
-	assert.ErrorContains(t, startError(t, fx.Supply(fxmodule.Config{Backend: "redis"})), "redis takes one url")
+	assert.ErrorContains(t, startError(t, fxmodule.Configure(fxmodule.Config{Backend: "redis"})), "redis takes one url")
+	assert.ErrorContains(t, startError(t, fxmodule.Configure(fxmodule.Config{Backend: "memory", URL: "redis://db"})), "would ignore the URL")
+	unmet := fxmodule.ConfigureFrom(func(*testing.T) fxmodule.Config { return fxmodule.Config{Prefix: "shop:"} })
+	assert.ErrorContains(t, startError(t, fxmodule.Memory(), unmet), "missing type: *testing.T")
 
 	for _, field := range []string{"fxmodule_test.Jobs.Ran", "shop.Nothing.Run"} {
 		config := fxmodule.Config{Backend: "memory", Overrides: map[string]string{field: "wait=1s"}}
-		assert.ErrorContains(t, startError(t, fx.Supply(config)), fmt.Sprintf("override for %q", field))
+		assert.ErrorContains(t, startError(t, fxmodule.Configure(config)), fmt.Sprintf("override for %q", field))
 	}
 }

@@ -83,7 +83,7 @@ overrides:
 	}
 	fx.New(
 		fxmodule.Module,
-		fx.Supply(config),
+		fxmodule.Configure(config),
 		fx.Provide(newStore, fxmodule.Proxy[Inventory, *store]),
 		fx.Invoke(func(b *proxy.Builder, _ *Inventory) { fmt.Println(b.Describe()) }),
 		fx.NopLogger,

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 
 	"go.uber.org/fx"
@@ -13,7 +14,7 @@ import (
 	"github.com/taglock/taglock/proxy"
 )
 
-var errNoBackend = errors.New("taglock: no backend is configured: add fxmodule.Redis(url), fxmodule.Memory() or another, or supply a Config that names one")
+var errNoBackend = errors.New("taglock: no backend is configured: add fxmodule.Redis(url), fxmodule.Memory() or another, or fxmodule.Configure with a Config that names one")
 
 // Module provides the *[proxy.Builder]. At start it checks that the backends can
 // be reached and that every override was used. At stop it waits for running
@@ -45,24 +46,16 @@ func Proxy[S, I any](lifecycle fx.Lifecycle, b *proxy.Builder, impl I) (*S, erro
 type builderParams struct {
 	fx.In
 	Lifecycle fx.Lifecycle
-	Parts     []part  `group:"taglock"`
-	Config    Config  `optional:"true"`
-	ConfigPtr *Config `optional:"true"`
+	Parts     []part `group:"taglock"`
 }
 
 func newBuilder(p builderParams) (*proxy.Builder, error) {
-	if p.ConfigPtr != nil {
-		p.Config = *p.ConfigPtr
-	}
-	configured, configErr := p.Config.part()
-
 	// A value group comes shuffled, and the order of options matters.
 	slices.SortFunc(p.Parts, func(a, b part) int { return cmp.Compare(a.order, b.order) })
-	parts := append(p.Parts, configured)
-	b, err := build(parts, configErr)
+	b, err := build(p.Parts)
 	if err != nil {
-		for _, part := range parts {
-			if part.locker != nil {
+		for _, part := range p.Parts {
+			if v := reflect.ValueOf(part.locker); v.IsValid() && (v.Kind() != reflect.Pointer || !v.IsNil()) {
 				err = errors.Join(err, part.locker.Close(context.Background()))
 			}
 		}
@@ -74,10 +67,14 @@ func newBuilder(p builderParams) (*proxy.Builder, error) {
 	return b, nil
 }
 
-func build(parts []part, configErr error) (*proxy.Builder, error) {
-	var opts []proxy.Option
+func build(parts []part) (*proxy.Builder, error) {
+	var (
+		opts      []proxy.Option
+		configErr error
+	)
 	hasBackend := false
 	for _, part := range parts {
+		configErr = errors.Join(configErr, part.err)
 		if opts = append(opts, part.options...); part.locker != nil {
 			hasBackend = true
 			opts = append(opts, proxy.WithBackend(cmp.Or(part.backend, "default"), part.locker))

@@ -155,6 +155,7 @@ func TestStartUpErrors(t *testing.T) {
 	assert.ErrorContains(t, startError(t, fxmodule.Memory(), fxmodule.Memory()), "given twice")
 	assert.ErrorContains(t, startError(t, fxmodule.RedisClient()), "found 0")
 	assert.Error(t, startError(t, fxmodule.Redlock()))
+	assert.ErrorContains(t, startError(t, fxmodule.Backend("", (*lockertest.Fake)(nil))), "is nil")
 }
 
 func TestRedisBackends(t *testing.T) {
@@ -166,8 +167,8 @@ func TestRedisBackends(t *testing.T) {
 		"client":           fx.Options(fxmodule.RedisClient(), fx.Supply(own)),
 		"universal client": fx.Options(fxmodule.RedisClient(), fx.Supply(own), fx.Provide(func() redis.UniversalClient { return own })),
 		"Redlock":          fxmodule.Redlock(three...),
-		"config":           fx.Supply(fxmodule.Config{URL: " " + server.URL() + "\n"}),
-		"Redlock config":   fx.Supply(&fxmodule.Config{Backend: " RedLock ", URLs: three}),
+		"config":           fxmodule.Configure(fxmodule.Config{URL: " " + server.URL() + "\n"}),
+		"Redlock config":   fxmodule.Configure(fxmodule.Config{Backend: " RedLock ", URLs: three}),
 	} {
 		t.Run(name, func(t *testing.T) {
 			jobs, stop := start(t, backend)
@@ -185,14 +186,14 @@ func TestRedisBackends(t *testing.T) {
 func TestBackendIsCheckedAtStart(t *testing.T) {
 	evicting := testserver.Redis(t, "--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru")
 	assert.ErrorContains(t, startError(t, fxmodule.Redis(evicting.URL())), "allkeys-lru")
-	_, stop := start(t, fx.Supply(fxmodule.Config{URL: evicting.URL(), AllowEviction: true}))
+	_, stop := start(t, fxmodule.Configure(fxmodule.Config{URL: evicting.URL(), AllowEviction: true}))
 	stop()
 
 	guarded := testserver.Redis(t)
 	require.NoError(t, guarded.Client().ConfigSet(t.Context(), "requirepass", "right").Err())
 	for _, url := range []string{"redis://:hunter2@%s", "redis://:hunter2@%s:x/y", "redis://:hunter2#@%s"} {
 		url = fmt.Sprintf(url, guarded.Addr())
-		for _, backend := range []fx.Option{fxmodule.Redis(url), fxmodule.Redlock(url), fx.Supply(fxmodule.Config{Backend: url})} {
+		for _, backend := range []fx.Option{fxmodule.Redis(url), fxmodule.Redlock(url), fxmodule.Configure(fxmodule.Config{Backend: url})} {
 			err := startError(t, backend)
 			require.Error(t, err)
 			assert.NotContains(t, err.Error(), "hunter2")

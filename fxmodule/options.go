@@ -15,6 +15,7 @@ type part struct {
 	options []proxy.Option
 	backend string
 	locker  lockers.Locker
+	err     error // mistakes in a Config
 }
 
 // declared numbers the parts in the order in which they were written.
@@ -29,7 +30,7 @@ func contribute[T any](constructor any, toPart func(T) part, annotations ...fx.A
 		fx.Provide(fx.Private, fx.Annotate(constructor, append(annotations, fx.ResultTags(name))...)),
 		fx.Provide(fx.Annotate(func(value T) part {
 			p := toPart(value)
-			p.order = order
+			p.order += order
 			return p
 		}, fx.ParamTags(name), fx.ResultTags(`group:"taglock"`))),
 	)

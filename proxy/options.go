@@ -78,7 +78,8 @@ func WithLogThresholds(slowWait, longHold time.Duration) Option {
 }
 
 // Middleware runs around a body, inside its lock. It calls next on its own
-// goroutine, before it returns, and its error becomes the call's.
+// goroutine, before it returns, and its error becomes the call's. It may call
+// next again, as when a transaction has to be repeated.
 type Middleware func(ctx context.Context, next func(context.Context) error) error
 
 // WithMiddleware gives meaning to a struct tag of your own, such as "tx" for

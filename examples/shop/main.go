@@ -12,7 +12,7 @@
 //	curl localhost:8081/products/tea
 //	curl localhost:8080/metrics
 //
-// TAGLOCK_URL names another Redis, for both the locks and the stock. The other
+// SHOP_REDIS names another Redis, for both the locks and the stock. The
 // variables of fxmodule.Config apply too:
 //
 //	TAGLOCK_OVERRIDES='Shop.Deduct:wait=100ms'  # answer 429 sooner
@@ -48,10 +48,11 @@ import (
 
 type config struct {
 	Addr  string `env:"SHOP_ADDR"`
+	Redis string `env:"SHOP_REDIS"`
 	Locks fxmodule.Config
 }
 
-var defaults = config{Addr: "127.0.0.1:8080", Locks: fxmodule.Config{URL: "redis://localhost:6379"}}
+var defaults = config{Addr: "127.0.0.1:8080", Redis: "redis://localhost:6379"}
 
 func main() {
 	if err := run(); err != nil {
@@ -64,10 +65,14 @@ func run() error {
 	if err := env.Parse(&cfg); err != nil {
 		return err
 	}
+	if cfg.Locks.Backend == "" && cfg.Locks.URL == "" {
+		cfg.Locks.URL = cfg.Redis
+	}
 	app := fx.New(
 		fxmodule.Module,
 		fxmodule.OptionsFrom(monitoring),
-		fx.Supply(cfg, cfg.Locks),
+		fxmodule.Configure(cfg.Locks),
+		fx.Supply(cfg),
 		fx.Provide(newRedis, newStore, fxmodule.Proxy[Shop, *store], newHandler),
 		// They stop in reverse: the server, the backlog, the locks, Redis.
 		fx.Invoke(workBacklog, serve),
@@ -94,9 +99,9 @@ func monitoring() ([]proxy.Option, error) {
 }
 
 func newRedis(lifecycle fx.Lifecycle, cfg config) (*redis.Client, error) {
-	options, err := redis.ParseURL(cfg.Locks.URL)
+	options, err := redis.ParseURL(cfg.Redis)
 	if err != nil { // it quotes the URL, password and all
-		return nil, errors.New("TAGLOCK_URL needs a URL such as redis://localhost:6379")
+		return nil, errors.New("SHOP_REDIS needs a URL such as redis://localhost:6379")
 	}
 	client := redis.NewClient(options)
 	lifecycle.Append(fx.StopHook(client.Close))

@@ -53,7 +53,7 @@ type process struct {
 func startFleet(t *testing.T, size int, environment ...string) *fleet {
 	server := testserver.Redis(t)
 	f := &fleet{t: t, redis: server, db: server.Client()}
-	environment = append(environment, "SHOP_ADDR=127.0.0.1:0", "TAGLOCK_URL="+server.URL())
+	environment = append(environment, "SHOP_ADDR=127.0.0.1:0", "SHOP_REDIS="+server.URL())
 	for range size {
 		client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: buyersAtOnce}}
 		t.Cleanup(client.CloseIdleConnections)
