@@ -65,7 +65,7 @@ type Config struct {
 	// away or a batch stalls. The default is 8.
 	Senders int
 	// Spacing is how much of the round-trip time justifies one more batch in flight.
-	// The default is 250µs. A store that flushes to disk for each batch sets more.
+	// The default is 60µs. A store that flushes to disk for each batch sets more.
 	Spacing time.Duration
 	// Yield is for a store that keeps no queue of waiters: how long this process
 	// stands back after a release, so that others that poll get a turn.

@@ -187,7 +187,7 @@ func TestCallersShareBatches(t *testing.T) {
 			wg.Go(func() { assert.NoError(t, take(t, l, plain(), fmt.Sprint(i)).Release()) })
 		}
 		wg.Wait()
-		assert.LessOrEqual(t, len(link.batches), 4)
+		assert.LessOrEqual(t, len(link.batches), 10)
 	})
 }
 

@@ -11,7 +11,7 @@ const (
 	// opTimeout bounds one call of the driver, where its client lets it.
 	opTimeout = 5 * time.Second
 	// senderSpacing is the default for [Config.Spacing].
-	senderSpacing = 250 * time.Microsecond
+	senderSpacing = 60 * time.Microsecond
 	// minStall is the least time after which a batch stops holding up the next.
 	minStall = 15 * time.Millisecond
 )
@@ -56,9 +56,9 @@ func (p *pipe) submit(ops []Op) {
 	}
 }
 
-// dispatch finds a sender for the queue. Near the server one batch at a time
-// makes for the largest batches; far from it, a queued op would idle for half a
-// round trip, so more fly at once.
+// dispatch finds a sender for the queue. While round trips are short, few
+// senders make for large batches. When they are long, a queued op would idle for
+// half of one, so more batches fly at once.
 func (p *pipe) dispatch() {
 	width := 1 + int(p.floor/p.l.cfg.Spacing)
 	if p.busy-p.stalled >= width || p.busy >= p.l.cfg.Senders {

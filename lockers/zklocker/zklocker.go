@@ -98,7 +98,7 @@ func New(servers []string, options ...Option) (*Locker, error) {
 	default:
 		cfg.acl = zk.WorldACL(zk.PermAll)
 	}
-	return &Locker{engine.New(newDriver(&cfg), engine.Config{Batch: batchSize, Sessions: true})}, nil
+	return &Locker{engine.New(newDriver(&cfg), engine.Config{Batch: batchSize, Spacing: time.Millisecond, Sessions: true})}, nil
 }
 
 func (c *config) check() error {
