@@ -1,0 +1,6 @@
+package main
+
+func Example() {
+	main()
+	// Output: deducting 42 under the lock: true
+}
