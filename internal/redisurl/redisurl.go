@@ -82,6 +82,10 @@ func parse(rawURL string) (*target, error) {
 	if tcp && strings.Contains(rest[end:], "@") || strings.Contains(rest, "#") {
 		return nil, errors.New("it has a stray @ or #: " + escapeHint)
 	}
+	// Dropping a host would name another socket, or one spelt with half a password.
+	if !tcp && start < end {
+		return nil, errors.New("a socket has no host: write three slashes, as in unix:///run/redis.sock; " + escapeHint)
+	}
 	u, err := url.Parse(scheme + "://" + rest[:start] + rest[end:])
 	if err != nil {
 		return nil, errors.New("it cannot be parsed: " + escapeHint)

@@ -59,6 +59,8 @@ func TestErrorsNameTheCauseAndNeverThePassword(t *testing.T) {
 		"redis://u:secret%zz@a":                  "percent-encoded",
 		"redis://u:my secret@a":                  "percent-encoded",
 		"redis://a?password=secret%":             "percent-encoded",
+		"unix://u:my/secret@/run/r.sock":         "percent-encoded",
+		"unix://var/run/r.sock":                  "three slashes",
 		"redis://a/secret":                       "database number",
 		"redis://a?secret":                       "query parameter",
 		"redis://a?dial_timeout=secret":          "dial_timeout",
