@@ -19,8 +19,9 @@ const maxHops = 5
 // redirections, because WAIT must share a connection with the write.
 type clusterDriver struct {
 	base
-	cluster *redis.ClusterClient
-	policy  redisx.Policy
+	cluster  *redis.ClusterClient
+	policy   redisx.Policy
+	lookouts lookouts
 
 	mu      sync.Mutex
 	nodes   map[string]*redisx.Node // by address, on the cluster client's connections
@@ -35,6 +36,11 @@ var spent = func() context.Context {
 	cancel()
 	return ctx
 }()
+
+func (d *clusterDriver) Start(host engine.Host) {
+	d.base.Start(host)
+	d.lookouts.start(host)
+}
 
 func (d *clusterDriver) Route(key string) string {
 	client, err := d.cluster.MasterForKey(spent, lockKey(key))
@@ -83,6 +89,7 @@ func (d *clusterDriver) Do(ctx context.Context, ops []*engine.Op) {
 // deliver sends groups of ops, each in one slot, and sends on what the node
 // turns away. A node turns a call away before it has carried out any of it.
 func (d *clusterDriver) deliver(ctx context.Context, via delivery, groups [][]*engine.Op, hops int) {
+	d.lookouts.post(via.node)
 	via.do(ctx, groups...)
 	onward := make(map[delivery][][]*engine.Op)
 	for _, ops := range groups {
@@ -164,6 +171,7 @@ func (d *clusterDriver) detour(from *redisx.Node, addr string) *redisx.Node {
 }
 
 func (d *clusterDriver) Close() error {
+	d.lookouts.stop()
 	err := d.base.Close()
 	d.mu.Lock()
 	defer d.mu.Unlock()

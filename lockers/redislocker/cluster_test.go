@@ -55,6 +55,32 @@ func TestAnyKeyWorksOnACluster(t *testing.T) {
 	assert.ErrorContains(t, try(t, plain, waiting(write), keys...), "NewClusterClient")
 }
 
+// The subscription is on one node, and the first renewal is far away.
+func TestARestartOfAnyNodeIsNoticedAtOnce(t *testing.T) {
+	t.Parallel()
+	cluster := steadyCluster(t)
+	l := newLocker(t, cluster.Client())
+	awaitSubscription := func() (subscribed *testserver.RedisServer) {
+		testserver.Await(t, func() error {
+			for _, subscribed = range cluster.Primaries {
+				if len(subscribed.Client().PubSubChannels(t.Context(), "taglock:*").Val()) > 0 {
+					return nil
+				}
+			}
+			return errors.New("no subscription")
+		})
+		return subscribed
+	}
+	key := "lock:a"
+	for subscribed := awaitSubscription(); cluster.Owner(key) == subscribed; {
+		key += "a"
+	}
+	owner := cluster.Owner(key)
+	h := take(t, l, leased(write, time.Hour), key)
+	owner.Restart()
+	requireLost(t, h)
+}
+
 func TestAUserWithLeastRightsOnACluster(t *testing.T) {
 	t.Parallel()
 	cluster := steadyCluster(t)

@@ -6,19 +6,13 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"sync"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/taglock/taglock/lockers/engine"
 	"github.com/taglock/taglock/lockers/internal/redisx"
 )
-
-// redialPause is the pause before a watch dials again, and how long a new
-// connection must last to show that the server is back.
-const redialPause = 100 * time.Millisecond
 
 func (s *server) ping(ctx context.Context) error {
 	if err := s.node.Ping(ctx); err != nil {
@@ -75,8 +69,7 @@ func (r *roster) enrol(number int, id string) int {
 }
 
 // watch has the holds check themselves when the server goes away and when it
-// comes back, perhaps empty. They might not speak to it for a third of a lease,
-// so it keeps a connection that says nothing, just to see it break.
+// comes back, perhaps empty.
 func (s *server) watch() {
 	up := true
 	turn := func(now bool) {
@@ -86,29 +79,13 @@ func (s *server) watch() {
 			s.host.NotifyAll()
 		}
 	}
-	options := s.node.Client().Options()
 	for {
-		if conn, err := options.Dialer(s.ctx, options.Network, options.Addr); err == nil {
-			stop := context.AfterFunc(s.ctx, func() { _ = conn.Close() })
-			if lasts(conn, time.Now().Add(redialPause)) {
-				turn(true)
-				lasts(conn, time.Time{})
-			}
-			stop()
-			_ = conn.Close()
-		}
+		s.node.Watch(s.ctx, func() { turn(true) })
 		turn(false)
-		if !sleep(s.ctx, redialPause) {
+		if !sleep(s.ctx, redisx.RedialPause) {
 			return
 		}
 	}
-}
-
-// lasts reports whether conn is still open at the given time.
-func lasts(conn net.Conn, until time.Time) bool {
-	_ = conn.SetReadDeadline(until) // fails only if conn is closed, as the read then does
-	_, err := io.Copy(io.Discard, conn)
-	return errors.Is(err, os.ErrDeadlineExceeded)
 }
 
 // broken reports whether err is a connection's rather than the server's.
