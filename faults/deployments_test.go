@@ -117,10 +117,7 @@ func startPostgres(t *testing.T) servers {
 			return pgx.CollectRows(rows, pgx.RowTo[string])
 		},
 		faults: []fault{
-			{name: "crash and recover", inject: func(*strike) bool {
-				server.Restart()
-				return true
-			}},
+			crash(server.Restart),
 			{name: "end server sessions", inject: func(*strike) bool {
 				pool.Reset()
 				tag, err := pool.Exec(t.Context(), `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -134,29 +131,42 @@ func startPostgres(t *testing.T) servers {
 
 func startZooKeeper(t *testing.T) servers {
 	// Only processes crash here, so the page cache is as good as the disk.
-	ensemble := testserver.StartZooKeeperEnsemble(t, "forceSync=no")
-	return servers{
-		seeds:  ensemble.Addrs(),
-		sweeps: true,
-		lag:    time.Second, // sessions are ended by a thread of the leader, on its ticks
-		leftovers: func() ([]string, error) {
-			conn, _, err := zk.Connect(ensemble.Addrs(), 10*time.Second)
-			if err != nil {
-				return nil, err
-			}
-			defer conn.Close()
-			nodes, _, err := conn.Children("/taglock")
-			return nodes, err
-		},
-		faults: []fault{{name: "kill the leader", inject: func(*strike) bool {
+	const noSync = "forceSync=no"
+	s := servers{sweeps: true, lag: time.Second} // sessions are ended by a thread of the leader, on its ticks
+	if *long {
+		ensemble := testserver.StartZooKeeperEnsemble(t, noSync)
+		s.seeds = ensemble.Addrs()
+		s.faults = []fault{{name: "kill the leader", inject: func(*strike) bool {
 			old := ensemble.Leader()
 			old.Kill()
 			elected := ensemble.Leader()
 			old.Restart()
 			ensemble.AwaitAll()
 			return elected != old
-		}}, stopServer(ensemble.Servers...)},
+		}}, stopServer(ensemble.Servers...)}
+	} else {
+		// Three Java processes would cost more than the rest of the short run.
+		server := testserver.StartZooKeeper(t, noSync)
+		s.seeds, s.faults = []string{server.Addr()}, []fault{stopServer(server), crash(server.Restart)}
 	}
+	s.leftovers = func() ([]string, error) {
+		conn, _, err := zk.Connect(s.seeds, 10*time.Second)
+		if err != nil {
+			return nil, err
+		}
+		defer conn.Close()
+		nodes, _, err := conn.Children("/taglock")
+		return nodes, err
+	}
+	return s
+}
+
+// crash is for a server that recovers what it had acknowledged.
+func crash(restart func()) fault {
+	return fault{name: "crash and recover", inject: func(*strike) bool {
+		restart()
+		return true
+	}}
 }
 
 // stopServer freezes one of nodes, for less or more than a lease.
