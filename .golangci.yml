@@ -16,6 +16,9 @@ linters:
     - unparam
     - usestdlibvars
   settings:
+    errcheck:
+      exclude-functions:
+        - (*github.com/moby/locker.Locker).Unlock
     nolintlint:
       require-explanation: true
       require-specific: true

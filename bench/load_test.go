@@ -241,7 +241,7 @@ func (r race) run(t *testing.T, loads ...load) (names []string, rates [][]float6
 			results := compare(t, window, 1, contenders...)
 
 			best := make([]sample, len(names))
-			leastP99 := time.Duration(lockers.Forever)
+			leastP99 := lockers.Forever
 			for i, result := range results {
 				n := slices.Index(names, result.name)
 				if n >= 1 && n <= peerCount {
