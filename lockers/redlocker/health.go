@@ -34,9 +34,12 @@ func (s *server) identify(ctx context.Context) error {
 	if s.roster == nil || s.identified.Load() {
 		return nil
 	}
-	info := s.node.Client().InfoMap(ctx, "server")
-	if _, isReply := errors.AsType[redis.Error](info.Err()); info.Err() != nil && !isReply {
-		return redisx.Classify(info.Err())
+	pipe := s.node.Client().Pipeline() // has its own pool, which the application does not exhaust
+	info := redis.NewInfoCmd(ctx, "info", "server")
+	_ = pipe.Process(ctx, info) // only queues
+	_, err := pipe.Exec(ctx)
+	if _, isReply := errors.AsType[redis.Error](err); err != nil && !isReply {
+		return redisx.Classify(err)
 	}
 	// A server that denies INFO, or hides its id, is taken on trust.
 	if id := info.Item("Server", "run_id"); id != "" {

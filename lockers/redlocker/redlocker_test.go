@@ -149,6 +149,20 @@ func TestRestartIsNoticedAtOnce(t *testing.T) {
 	}
 }
 
+func TestExhaustedPoolsDoNotStarveLocks(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, 3)
+	var clients []redis.UniversalClient
+	for _, addr := range f.addrs {
+		c := client(t, &redis.Options{Addr: addr, PoolSize: 1})
+		only := c.Conn()
+		defer only.Close()
+		require.NoError(t, only.Ping(t.Context()).Err())
+		clients = append(clients, c)
+	}
+	assert.NoError(t, f.try(open(t, clients), patience/4))
+}
+
 func TestSurvivesScriptFlush(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, 1)
