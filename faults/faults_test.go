@@ -6,12 +6,12 @@ import (
 	"flag"
 	"os"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/taglock/taglock/internal/testserver"
 )
@@ -44,15 +44,20 @@ func sizeFor(d deployment) size {
 }
 
 func TestFaults(t *testing.T) {
-	var running sync.WaitGroup
-	for _, d := range deployments {
-		// Not t.Parallel, which runs only as many as there are cores: short runs mostly wait.
-		running.Go(func() { t.Run(d.name, func(t *testing.T) { testDeployment(t, d) }) })
-		if *long {
-			running.Wait()
-		}
+	// Not t.Parallel: short runs mostly wait, but all at once would starve each other
+	// of the time to renew.
+	var running errgroup.Group
+	running.SetLimit(3)
+	if *long {
+		running.SetLimit(1)
 	}
-	running.Wait()
+	for _, d := range deployments {
+		running.Go(func() error {
+			t.Run(d.name, func(t *testing.T) { testDeployment(t, d) })
+			return nil
+		})
+	}
+	_ = running.Wait()
 }
 
 func testDeployment(t *testing.T, d deployment) {
