@@ -51,7 +51,7 @@ func TestFaults(t *testing.T) {
 	if *long {
 		running.SetLimit(1)
 	}
-	for _, d := range deployments {
+	for _, d := range slices.Backward(deployments) { // the slowest to start goes first
 		running.Go(func() error {
 			t.Run(d.name, func(t *testing.T) { testDeployment(t, d) })
 			return nil
