@@ -22,13 +22,17 @@ func replicaBehind(t *testing.T, primary *testserver.RedisServer) (*testserver.R
 	require.NoError(t, err)
 	do(t, replica.Client(), "replicaof", host, port)
 	admin := primary.Client()
-	require.Eventually(t, func() bool {
+	acknowledged := func() bool {
 		pipe := admin.Pipeline()
 		pipe.Set(t.Context(), "ready", 1, time.Second)
 		acks := pipe.Do(t.Context(), "wait", 1, 100)
 		_, err := pipe.Exec(t.Context())
 		return err == nil && acks.Val() == int64(1)
-	}, patience, 10*time.Millisecond)
+	}
+	// The first write may arrive in the snapshot, a second before the stream starts.
+	for range 2 {
+		require.Eventually(t, acknowledged, patience, 10*time.Millisecond)
+	}
 	return replica, link
 }
 
@@ -39,6 +43,7 @@ func TestNoGrantThatAReplicaLacks(t *testing.T) {
 			t.Parallel()
 			primary := testserver.Redis(t)
 			replica, link := replicaBehind(t, primary)
+			do(t, primary.Client(), "set", "traffic", 1) // which the replica has yet to acknowledge
 			l := open(t, user(t, primary, "app", rules), redislocker.AllowEviction())
 			h := take(t, l, waiting(write), "lock:a")
 			assert.EqualValues(t, 1, replica.Client().Exists(t.Context(), "lock:a").Val())

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 	"sync"
@@ -22,6 +23,8 @@ const (
 
 	viewLife      = time.Second
 	maxAckTimeout = 500 * time.Millisecond
+	// rollCall is how long replicas get to show themselves where INFO is denied.
+	rollCall = 100 * time.Millisecond
 	// A healthy replica reports once a second, so its lag reads 0 or 1.
 	healthyLag = time.Second
 )
@@ -121,9 +124,18 @@ func (n *Node) survey(ctx context.Context, pipe redis.Pipeliner, blind bool) *su
 
 func (n *Node) probe(ctx context.Context) error {
 	pipe := n.client.Pipeline()
-	s := n.survey(ctx, pipe, true)
+	s := n.survey(ctx, pipe, false)
 	_ = pipe.Process(ctx, once{redis.NewCmd(ctx, "ping")}) // the engine does the retrying
 	_, _ = pipe.Exec(ctx)                                  // each command has its own error
+	if denied(s.replication.Err()) && n.policy.ReplicaGrace > 0 {
+		// Replicas report once a second, so on a server with any traffic a WAIT that
+		// returns at once finds none. One that cannot be met asks them all.
+		s.acks = pipe.Do(ctx, "wait", math.MaxInt32, min(n.ackTimeout, rollCall).Milliseconds())
+		_, err := pipe.Exec(ctx)
+		if _, isReply := errors.AsType[redis.Error](err); err != nil && !isReply {
+			return Classify(err)
+		}
+	}
 	_, err := n.learn(s)
 	return err
 }
