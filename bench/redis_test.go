@@ -185,6 +185,7 @@ func TestRedis(t *testing.T) {
 				rates[i][j] /= 1000
 			}
 		}
+		names[2] = "auto-pipelined" // short enough for a legend
 		chart(t, "redis.svg", "Thousands of calls a second on Redis (higher is better)",
 			[]string{lone.name, ownKeys.name, hotKey.name, "hot key, one command"}, names, rates)
 	}

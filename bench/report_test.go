@@ -60,7 +60,8 @@ func (tb *table) publish(t *testing.T) {
 func chart(t *testing.T, file, title string, categories, series []string, values [][]float64) {
 	opt := charts.NewBarChartOptionWithData(values)
 	opt.Title.Text = title
-	opt.CategoryAxis.Labels = categories
+	opt.CategoryAxis.Labels, opt.CategoryAxis.LabelCount = categories, len(categories)
+	opt.CategoryAxis.LabelFontStyle.FontSize, opt.Legend.FontStyle.FontSize = 10, 10
 	opt.Legend.SeriesNames = series
 	opt.Legend.Offset = charts.OffsetStr{Top: charts.PositionBottom}
 	opt.ValueAxis = []charts.ValueAxisOption{{Min: new(0.0), Show: new(false)}}

@@ -19,7 +19,7 @@ var (
 
 // A claim is one token's stake in one key, from the first try to the release.
 // A hand-off moves it from one hold to another. Its methods are called with
-// l.mu held, except tick and renewed, which take it.
+// l.mu held, except tick, which takes it.
 type claim struct {
 	l     *Locker
 	key   string
@@ -228,8 +228,6 @@ func (c *claim) renew(now time.Time) {
 }
 
 func (c *claim) renewed(op *Op) {
-	c.l.mu.Lock()
-	defer c.l.mu.Unlock()
 	c.renewing--
 	if !c.keepUntil.IsZero() {
 		// This renewal may have overtaken the release, and stretched the hold to a lease.

@@ -11,7 +11,7 @@ const (
 	pollInterval = 100 * time.Millisecond
 
 	// How long a silent waiter keeps its place, and so blocks those behind it.
-	// A fair waiter's place is worth more; neither outlasts the lease.
+	// A fair waiter's place is worth more; a short lease shortens both.
 	minPlace  = 300 * time.Millisecond
 	maxPlace  = time.Second
 	fairPlace = 3 * time.Second

@@ -38,6 +38,7 @@ type Locker struct {
 	senders   crew
 	active    atomic.Int64 // requests and holds
 	isClosing atomic.Bool
+	doubts    atomic.Uint64 // orders reasons to check against ops; no clock is fine enough for that
 	flights   spareFlights
 	current   atomic.Pointer[beat]
 	beatMu    sync.Mutex // orders those who start one
@@ -46,7 +47,6 @@ type Locker struct {
 	// for I/O under it, so a loss is never reported late for its sake.
 	mu      sync.Mutex
 	drained bool
-	doubts  atomic.Uint64 // orders reasons to check against ops, as no clock is fine enough to
 	tokens  uint64
 	claims  map[string]*claim // by token
 	lanes   map[laneID]*lane

@@ -17,7 +17,7 @@ type flight struct {
 	dropped atomic.Bool   // nobody wants the ops that have not been sent
 	left    atomic.Bool   // its renewal has left the queue
 	done    chan struct{} // gets one value, when all results are in
-	then    func()        // called instead of signalling done, if set
+	then    func()        // called with l.mu held instead of signalling done, if set
 
 	oneOp    [1]Op
 	oneClaim [1]*claim

@@ -20,8 +20,9 @@ const (
 // batch is in flight goes out as the next. Callers never do the I/O themselves,
 // so they can leave on time whatever the driver's client does.
 type pipe struct {
-	l    *Locker
-	kick chan struct{} // wakes the parked sender
+	l      *Locker
+	kick   chan struct{} // wakes the parked sender
+	renews bool
 
 	answered atomic.Bool // an Acquire has been, since the breaker last looked
 
@@ -100,7 +101,7 @@ func (p *pipe) watch() {
 func (p *pipe) run() {
 	var batch []*Op
 	for {
-		if p.l.active.Load() > 1 {
+		if !p.renews && p.l.active.Load() > 1 {
 			runtime.Gosched() // callers that are ready to run join this batch
 		}
 		p.mu.Lock()
@@ -165,24 +166,29 @@ func (p *pipe) park() bool {
 // carry has the driver do the ops that are still wanted.
 func (p *pipe) carry(batch []*Op, sent time.Time) {
 	stopped, doubts := p.l.ctx.Err() != nil, p.l.doubts.Load()
-	wanted := batch[:0]
-	for _, op := range batch {
-		if op.Kind == Renew {
+	wanted := 0 // they move to the front, in their order
+	for i, op := range batch {
+		if p.renews {
 			op.flight.left.Store(true)
 		}
 		if stopped || op.flight.dropped.Load() {
 			op.Err = errNotSent
-			op.finish()
 			continue
 		}
 		op.sent, op.doubts = sent, doubts
-		wanted = append(wanted, op)
+		batch[wanted], batch[i] = op, batch[wanted]
+		wanted++
 	}
-	if len(wanted) == 0 {
-		return
+	if wanted > 0 {
+		p.l.driver.Do(p.l.beat().io, batch[:wanted:wanted])
 	}
-	p.l.driver.Do(p.l.beat().io, wanted)
-	for _, op := range wanted {
+	if p.renews {
+		// Once for the batch. With thousands of timers queuing for the mutex, a turn
+		// for each renewal would leave them unconfirmed until their leases ended.
+		p.l.mu.Lock()
+		defer p.l.mu.Unlock()
+	}
+	for _, op := range batch {
 		if op.Kind == Acquire && op.Err == nil && !p.answered.Load() {
 			p.answered.Store(true)
 		}

@@ -38,6 +38,7 @@ func (l *Locker) routeFor(key string) *route {
 	r := l.routes[name]
 	if r == nil {
 		r = &route{calls: newPipe(l), renewals: newPipe(l)}
+		r.renewals.renews = true
 		r.breaker = newBreaker(&r.calls.answered)
 		l.routes[name] = r
 	}

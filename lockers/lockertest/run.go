@@ -42,6 +42,8 @@ func Run(t *testing.T, b Backend) {
 	// The checks that watch the clock come first, so that the loads do not delay them.
 	runAll(t, b, timedChecks(b), timedAtOnce)
 	runAll(t, b, loadChecks(), loadsAtOnce)
+	// This one would keep the other loads waiting behind its keys.
+	runAll(t, b, []check{{name: "TenThousandKeys", run: tenThousandKeys}}, 1)
 }
 
 // runAll does not use t.Parallel, which allows one sleeping test for each core.
@@ -134,7 +136,6 @@ func timedChecks(b Backend) []check {
 
 func loadChecks() []check {
 	return append([]check{
-		{name: "TenThousandKeys", run: tenThousandKeys},
 		{name: "QuickCancelledCalls", run: quickCancelledCalls},
 		{name: "Exclusion", run: exclusion},
 		{"ExclusionFair", exclusion, fair},

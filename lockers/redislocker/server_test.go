@@ -260,11 +260,11 @@ func TestAnExhaustedPoolDoesNotStarveLocks(t *testing.T) {
 	assert.NoError(t, h.Release())
 }
 
+// It runs alone: the conformance suites would use up the processor.
 func TestTenThousandLocksOutliveThreeLeases(t *testing.T) {
-	t.Parallel()
 	// Under the race detector on a busy machine, a shorter lease asks for more
 	// renewals than there is processor time for.
-	const locks, lease = 10_000, 6 * time.Second
+	const locks, lease = 10_000, 4 * time.Second
 	server := testserver.Redis(t)
 	link := relay.New(t, server.Addr())
 	admin, l := server.Client(), open(t, "redis://"+link.Addr())

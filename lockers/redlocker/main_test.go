@@ -164,7 +164,6 @@ func requireLost(t *testing.T, h *lockertest.Holder) {
 func TestConformance(t *testing.T) {
 	for _, n := range []int{1, 3} {
 		t.Run(fmt.Sprint(n, " servers"), func(t *testing.T) {
-			t.Parallel()
 			f := newFleet(t, n)
 			openAt := func(t *testing.T, addrs []string) lockers.Locker {
 				l, err := redlocker.New(clientsAt(t, addrs...))
