@@ -16,6 +16,11 @@ const (
 	beatsPerTimeout = 12
 	// minSilence keeps a short timeout from turning every pause into a new connection.
 	minSilence = 2 * time.Second
+
+	// opSetWatches is the request that restores watches after a reconnection. If it
+	// has not gone out within restoreTime, there are none.
+	opSetWatches = 101
+	restoreTime  = 100 * time.Millisecond
 )
 
 // A link is one TCP connection of a session, and what it has proved about how
@@ -30,15 +35,17 @@ const (
 // of every heartbeat answered more than a third of the timeout before the write.
 type link struct {
 	net.Conn
-	session *session
-	reader  *bufio.Reader
-	dialed  time.Time
-	silence *time.Timer   // closes the link if the handshake or a heartbeat is not answered
-	down    chan struct{} // closed before the client dials again
+	session  *session
+	reader   *bufio.Reader
+	dialed   time.Time
+	silence  *time.Timer   // closes the link if the handshake or a heartbeat is not answered
+	restored chan struct{} // signalled when the watches go out
+	down     chan struct{} // closed before the client dials again
 
 	// The handshake sets these, before the link is used.
 	timeout   time.Duration
 	sessionID int64
+	restoring bool // the session had another link before; cleared by the first read
 
 	mu    sync.Mutex
 	beats []beat // the latest few, oldest first
@@ -49,12 +56,13 @@ type beat struct{ sent, answered time.Time }
 
 func newLink(s *session, conn net.Conn, patience time.Duration) *link {
 	return &link{
-		Conn:    conn,
-		session: s,
-		reader:  bufio.NewReader(conn),
-		dialed:  time.Now(),
-		silence: time.AfterFunc(patience, func() { _ = conn.Close() }),
-		down:    make(chan struct{}),
+		Conn:     conn,
+		session:  s,
+		reader:   bufio.NewReader(conn),
+		dialed:   time.Now(),
+		silence:  time.AfterFunc(patience, func() { _ = conn.Close() }),
+		down:     make(chan struct{}),
+		restored: make(chan struct{}, 1),
 	}
 }
 
@@ -67,7 +75,27 @@ func (l *link) Read(p []byte) (int, error) {
 		}
 		l.timeout = time.Duration(binary.BigEndian.Uint32(reply[8:])) * time.Millisecond
 	}
+	if l.restoring {
+		// The client restores its watches as of the last zxid that it saw, and reads that
+		// with no lock. A reply before then would race with it, and could hide an event.
+		l.restoring = false
+		select {
+		case <-l.restored:
+		case <-time.After(restoreTime):
+		}
+	}
 	return l.reader.Read(p)
+}
+
+// Write is given one whole request at a time: its length, number and opcode first.
+func (l *link) Write(p []byte) (int, error) {
+	if len(p) >= 12 && binary.BigEndian.Uint32(p[8:]) == opSetWatches {
+		select {
+		case l.restored <- struct{}{}:
+		default:
+		}
+	}
+	return l.Conn.Write(p)
 }
 
 func (l *link) isDown() bool {

@@ -217,7 +217,7 @@ func (s *session) handle(event zk.Event) {
 	case l == nil:
 	case event.State == zk.StateHasSession:
 		l.silence.Stop()
-		if s.giveUp != nil {
+		if l.restoring = s.giveUp != nil; l.restoring {
 			s.giveUp.Stop()
 			s.giveUp = nil
 		}
