@@ -119,17 +119,20 @@ func (l *Locker) Acquire(ctx context.Context, req *lockers.Request) (lockers.Loc
 // admit counts a new request, unless Close refuses it. Either Close sees the
 // count, or this sees Close.
 func (l *Locker) admit(caller lockers.Caller) bool {
-	l.active.Add(1)
 	if !l.isClosing.Load() {
-		return true
-	}
-	l.mu.Lock()
-	admitted := !l.drained && caller.Nested()
-	l.mu.Unlock()
-	if !admitted {
+		if l.active.Add(1); !l.isClosing.Load() {
+			return true
+		}
 		l.retire()
 	}
-	return admitted
+	// A refused request is not counted, or a stream of them would hold Close up.
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.drained || !caller.Nested() {
+		return false
+	}
+	l.active.Add(1)
+	return true
 }
 
 // retire undoes admit. The last one out finishes a pending Close.

@@ -21,7 +21,7 @@ const (
 // so they can leave on time whatever the driver's client does.
 type pipe struct {
 	l      *Locker
-	kick   chan struct{} // wakes the parked sender
+	kick   chan struct{} // wakes the parked sender; it has room for every busy one
 	renews bool
 
 	answered atomic.Bool // an Acquire has been, since the breaker last looked
@@ -37,7 +37,7 @@ type pipe struct {
 	watching bool // the stall timer is set
 }
 
-func newPipe(l *Locker) *pipe { return &pipe{l: l, kick: make(chan struct{}, 1)} }
+func newPipe(l *Locker) *pipe { return &pipe{l: l, kick: make(chan struct{}, l.cfg.Senders)} }
 
 func (p *pipe) submit(ops []Op) {
 	if p.l.cfg.Batch == 0 {
