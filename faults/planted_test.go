@@ -81,12 +81,17 @@ func TestPlanted(t *testing.T) {
 			out, err := exec.Command("go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", harness).CombinedOutput()
 			require.NoError(t, err, "%s", out)
 
-			out, err = exec.Command(harness, "-test.v", "-test.run", "^TestFaults$/^"+bug.deployment+"$",
-				"-long", "-rounds=3", fmt.Sprint("-seed=", *seed)).CombinedOutput()
-			_, finding, caught := strings.Cut(string(out), bug.caughtAs)
-			require.True(t, err != nil && caught, "the harness did not report %q:\n%s", bug.caughtAs, out)
-			finding, _, _ = strings.Cut(finding, "\n")
-			t.Logf("caught: %s%.100s", bug.caughtAs, finding)
+			// Some bugs show only when a fault meets a body of the right length.
+			for try := range uint64(plantedTries) {
+				out, err = exec.Command(harness, "-test.v", "-test.run", "^TestFaults$/^"+bug.deployment+"$",
+					"-long", "-rounds=3", fmt.Sprint("-seed=", *seed+try)).CombinedOutput()
+				if _, finding, caught := strings.Cut(string(out), bug.caughtAs); err != nil && caught {
+					finding, _, _ = strings.Cut(finding, "\n")
+					t.Logf("caught in run %d: %s%.100s", try+1, bug.caughtAs, finding)
+					return
+				}
+			}
+			t.Fatalf("the harness did not report %q:\n%s", bug.caughtAs, out)
 		})
 	}
 }
@@ -114,3 +119,6 @@ func plant(t *testing.T, edits []edit) string {
 	require.NoError(t, os.WriteFile(path, overlay, 0o600))
 	return path
 }
+
+// plantedTries is how many runs a bug may escape before that is a failure.
+const plantedTries = 4

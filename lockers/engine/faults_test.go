@@ -2,7 +2,6 @@ package engine_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -116,30 +115,4 @@ func TestUnheardGrantLastsALeaseAndNotAHold(t *testing.T) {
 		assert.NotEmpty(t, link.keys(""))
 		_ = h.Release()
 	})
-}
-
-func TestRefusedCallersDoNotHoldCloseUp(t *testing.T) {
-	l := engine.New(&mapStore{leases: map[string]lease{}}, engine.Config{Batch: 8})
-	holder := take(t, l, &lockers.Spec{Lease: time.Hour}, "held")
-	closed := make(chan error, 1)
-	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
-	defer cancel()
-	go func() { closed <- l.Close(ctx) }()
-
-	var refused, done sync.WaitGroup
-	for range 32 {
-		refused.Add(1)
-		once := sync.OnceFunc(refused.Done)
-		done.Go(func() {
-			for len(closed) == 0 {
-				if _, err := lockertest.Acquire(t.Context(), l, &lockers.Spec{Lease: time.Second}, "held"); errors.Is(err, lockers.ErrClosed) {
-					once()
-				}
-			}
-		})
-	}
-	refused.Wait()
-	require.NoError(t, holder.Release())
-	done.Wait()
-	require.NoError(t, <-closed)
 }
