@@ -1,8 +1,10 @@
 package engine
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -17,13 +19,12 @@ func (w *waiter) acquire(keys [][]byte) error {
 		if err := w.takeInOrder(keys); err != nil {
 			return err
 		}
-		ok, err := true, error(nil)
-		if len(keys) > 1 && w.waited || w.spec.Hold > w.spec.Lease {
-			if ok, err = w.recheck(); err != nil {
+		if w.needsRecheck() {
+			if err := w.recheck(); err != nil {
 				return err
 			}
 		}
-		if ok && w.start() {
+		if w.started {
 			return nil
 		}
 		w.failure = cmp.Or(w.failure, errSlip)
@@ -36,6 +37,15 @@ func (w *waiter) acquire(keys [][]byte) error {
 		w.giveBack(0)
 	}
 }
+
+// took follows each grant, with l.mu still held. The last starts the hold.
+func (w *waiter) took(keys int, now instant) {
+	if keys == w.wanted && !w.needsRecheck() {
+		w.start(now)
+	}
+}
+
+func (w *waiter) needsRecheck() bool { return w.wanted > 1 && w.waited || w.spec.Hold > w.spec.Lease }
 
 // takeInOrder waits only for the first key that it lacks, and holds none after
 // that one, so calls cannot wait for each other in a circle. Runs of free keys
@@ -67,13 +77,21 @@ func (w *waiter) takeInOrder(keys [][]byte) error {
 // tryRun asks for keys without waiting, and keeps those before the first refusal.
 func (w *waiter) tryRun(keys [][]byte) (int, error) {
 	l, from := w.l, len(w.claims)
+	text := string(bytes.Join(keys, nil)) // one string for all
 	l.mu.Lock()
+	w.claims = slices.Grow(w.claims, len(keys))
+	var t *token
 	for _, key := range keys {
-		c, _ := l.enter(string(key), w.hold)
-		if c == nil {
+		ln, entered := l.enter(text[:len(key)], w.spec)
+		if text = text[len(key):]; !entered {
 			break
 		}
-		w.claims = append(w.claims, c)
+		if !l.cfg.ShareTokens {
+			t = l.newToken(1)
+		} else if t == nil {
+			t = l.newToken(len(keys))
+		}
+		w.claims = append(w.claims, t.claim(w.hold, ln))
 	}
 	l.mu.Unlock()
 	if len(w.claims) == from {
@@ -86,13 +104,16 @@ func (w *waiter) tryRun(keys [][]byte) (int, error) {
 	}
 	n := 0
 	l.mu.Lock()
-	for now := time.Now(); n < len(f.ops) && f.ops[n].Err == nil && f.ops[n].OK && f.claims[n].accept(&f.ops[n], now); {
+	now := l.now()
+	for n < len(f.ops) && f.ops[n].Err == nil && f.ops[n].OK && f.claims[n].accept(&f.ops[n], now) {
 		n++
 	}
+	w.took(from+n, now)
 	l.mu.Unlock()
 	if n < len(f.ops) {
 		w.giveBack(from + n)
 	}
+	f.recycle()
 	return n, nil
 }
 
@@ -100,9 +121,9 @@ func (w *waiter) tryRun(keys [][]byte) (int, error) {
 func (w *waiter) take(key string) error {
 	l, index := w.l, len(w.claims)
 	l.mu.Lock()
-	c, ln := l.enter(key, w.hold)
-	if c != nil {
-		w.claims = append(w.claims, c)
+	ln, entered := l.enter(key, w.spec)
+	if entered {
+		w.claims = append(w.claims, l.newToken(1).claim(w.hold, ln))
 		l.mu.Unlock()
 		return w.contend(index)
 	}
@@ -116,7 +137,7 @@ func (w *waiter) take(key string) error {
 	case w.failure != nil && w.expired():
 		return w.verdict()
 	case t.yield && l.cfg.Yield > 0:
-		if _, err := w.await(nil, earlier(time.Now().Add(l.cfg.Yield), w.deadline)); err != nil {
+		if _, err := w.await(nil, min(l.now().add(l.cfg.Yield), w.deadline)); err != nil {
 			return err
 		}
 	}
@@ -130,77 +151,83 @@ func (w *waiter) hear(ln *lane) {
 
 // awaitTurn returns nil once t has been admitted.
 func (w *waiter) awaitTurn(t *turn, index int) error {
-	defer w.leaveQueue(t)
-	joined := time.Now()
-	giveUp := later(w.deadline, joined.Add(w.grace))
-	for now := joined; ; now = time.Now() {
+	wanted := false
+	defer func() { w.leaveQueue(t, wanted) }()
+	joined := w.l.now()
+	giveUp := max(w.deadline, joined.add(w.grace))
+	for now := joined; ; now = w.l.now() {
 		// Until the tries ahead are answered, nobody knows that the key is taken.
 		known := w.refused || w.failure != nil
-		inTime := now.Before(w.deadline)
-		if !inTime && (known || !now.Before(giveUp)) {
+		inTime := now < w.deadline
+		if !inTime && (known || now >= giveUp) {
 			return w.verdict()
 		}
-		until := earlier(now.Add(max(time.Millisecond, now.Sub(joined)/2)), giveUp)
-		if inTime && (known || t.lane.id.class == exclusiveLane || now.Sub(joined) >= slowAnswer) {
+		until := min(now.add(max(time.Millisecond, now.sub(joined)/2)), giveUp)
+		if inTime && (known || t.lane.class == exclusiveLane || now.sub(joined) >= slowAnswer) {
 			if err := w.announce(index); err != nil {
 				return err
 			}
 			until = w.deadline
 		}
 		if ready, err := w.await(t.ready, until); ready || err != nil {
+			wanted = ready
 			return err
 		}
 		w.l.mu.Lock()
 		w.hear(t.lane)
-		admitted := t.admitted
+		wanted = t.admitted
 		w.l.mu.Unlock()
-		if admitted {
+		if wanted {
 			return nil
 		}
 	}
 }
 
 // leaveQueue takes whatever t was given, even if the caller is giving up.
-func (w *waiter) leaveQueue(t *turn) {
+func (w *waiter) leaveQueue(t *turn, wanted bool) {
 	w.l.mu.Lock()
 	defer w.l.mu.Unlock()
 	switch {
 	case t.handed != nil:
-		w.claims = append(w.claims, t.handed)
+		if w.claims = append(w.claims, t.handed); wanted {
+			w.took(len(w.claims), w.l.now())
+		}
 	case t.admitted:
-		w.claims = append(w.claims, w.l.newClaim(w.hold, t.lane))
+		w.claims = append(w.claims, w.l.newToken(1).claim(w.hold, t.lane))
 		w.refused, w.failure = false, t.lane.failure // whoever had the key may be gone
 	default:
 		t.lane.queue.Remove(t.place)
 	}
 }
 
-// recheck renews every claim and reports whether the server confirmed them all.
+// recheck renews every claim and starts the hold if the server confirms them all.
 // A key taken before a long wait may have gone since, and its lease should count
 // from now. A hold is asked for only here, so that a grant that nobody heard of
 // lasts just one lease.
-func (w *waiter) recheck() (bool, error) {
+func (w *waiter) recheck() error {
 	if w.spec.Hold > 0 {
 		w.l.mu.Lock()
-		w.keepUntil = time.Now().Add(w.spec.Hold)
+		w.keepUntil = w.l.now().add(w.spec.Hold)
 		w.l.mu.Unlock()
 	}
 	f := newFlight(Renew, w.claims...)
 	for i := range f.ops {
 		f.ops[i].TTL = max(w.spec.Lease, w.spec.Hold)
 	}
-	answered, err := w.await(f.send().done, later(w.deadline, time.Now().Add(w.grace+perKey(w.claims))))
+	answered, err := w.await(f.send().done, max(w.deadline, w.l.now().add(w.grace+perKey(w.claims))))
 	if !answered {
 		f.dropped.Store(true)
 		w.failure = errNoAnswer
-		return false, cmp.Or(err, w.verdict())
+		return cmp.Or(err, w.verdict())
 	}
 	w.l.mu.Lock()
 	defer w.l.mu.Unlock()
-	now := time.Now()
+	now := w.l.now()
 	for i, c := range f.claims {
 		c.settleRenewal(&f.ops[i], now)
 	}
-	w.failure = f.failure()
-	return w.failure == nil, nil
+	if w.failure = f.failure(); w.failure == nil {
+		w.start(now)
+	}
+	return nil
 }

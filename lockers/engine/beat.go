@@ -12,9 +12,8 @@ const beatLength = 10 * time.Millisecond
 // never pay for a timer, a context or a wide select of their own, which would
 // cost more than the rest of the call. There is one only while calls are made.
 type beat struct {
-	over  chan struct{}
-	young []*claim        // granted during the beat, with no timer yet; guarded by l.mu
-	io    context.Context // for the ops that are sent during the beat
+	over chan struct{}
+	io   context.Context // for the ops that are sent during the beat
 }
 
 // beat returns the present beat, or starts one.
@@ -37,13 +36,8 @@ func (l *Locker) beat() *beat {
 		defer l.mu.Unlock()
 		l.current.Store(nil)
 		close(b.over)
-		now := time.Now()
-		for _, c := range b.young {
-			if c.held {
-				c.arm(now)
-			}
-		}
-		b.young = nil
+		l.enrol(l.now())
+		l.young = nil
 	})
 	return b
 }
@@ -59,11 +53,8 @@ func (l *Locker) soon(ready <-chan struct{}) bool {
 }
 
 // armLater sees to it that c gets its timer in good time. It is called with l.mu held.
-func (c *claim) armLater(now time.Time) {
-	if c.renewAt.Sub(now) < 10*beatLength {
+func (c *claim) armLater(now instant) {
+	if c.token.slot == enrolled || c.renewAt.sub(now) < 10*beatLength {
 		c.arm(now)
-		return
 	}
-	b := c.l.beat()
-	b.young = append(b.young, c)
 }

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/taglock/taglock/lockers"
@@ -23,7 +22,7 @@ var (
 type claim struct {
 	l     *Locker
 	key   string
-	token string
+	token *token
 	spec  *lockers.Spec
 	route *route
 	wake  chan struct{} // made when it first has to wait
@@ -33,67 +32,46 @@ type claim struct {
 	onServer  bool // the server may have something under this token
 	held      bool // granted and not yet given back
 	lost      bool
-	turnEnds  time.Time // no hand-off after this; zero until it is granted
-	handOffs  int
-	keepUntil time.Time // set by a release that leaves a Hold
+	ended     bool
+	handOffs  int32
+	turnEnds  instant // no hand-off after this; zero until it is granted
+	keepUntil instant // set by a release that leaves a Hold
 
 	span      time.Duration // how long one confirmation is good for
-	confirmed time.Time     // when the latest confirmed op was sent
+	confirmed instant       // when the latest confirmed op was sent
 	doubted   uint64        // Locker.doubts at the last reason to check
 	checked   uint64        // and at the latest confirmed op
-	deadline  time.Time     // the server has the claim at least until then, plus a margin
-	renewAt   time.Time
+	deadline  instant       // the server has the claim at least until then, plus a margin
+	renewAt   instant
 	renewing  int     // renewals in flight
 	renewal   *flight // the latest of them
 	timer     *time.Timer
 }
 
-func (l *Locker) newClaim(h *hold, ln *lane) *claim {
-	l.tokens++
-	var token [IDLen + 13]byte
-	c := &claim{
-		l:     l,
-		key:   ln.id.key,
-		token: string(strconv.AppendUint(append(token[:0], l.id...), l.tokens, 36)),
-		spec:  h.spec,
-		route: l.routeFor(ln.id.key),
-		hold:  h,
-		lane:  ln,
-	}
-	l.claims[c.token] = c
-	l.peak = max(l.peak, len(l.claims))
-	return c
-}
-
 // end forgets the claim in this process. The server is the caller's business.
 func (c *claim) end() {
-	l := c.l
 	c.leaveLane()
-	c.held = false
+	c.held, c.ended = false, true
 	if c.timer != nil {
 		c.timer.Stop()
 	}
-	delete(l.claims, c.token)
-	if l.peak > 1024 && len(l.claims) == 0 && len(l.lanes) == 0 {
-		// Maps never shrink.
-		l.claims, l.lanes, l.peak = map[string]*claim{}, map[laneID]*lane{}, 0
-	}
+	c.l.forget(c.token)
 }
 
 // mayBeOnServer reports whether an Acquire can have left something there.
 func (op *Op) mayBeOnServer() bool {
-	return !op.sent.IsZero() && (op.Err != nil || op.OK || op.Place > 0)
+	return op.sent != 0 && (op.Err != nil || op.OK || op.Place > 0)
 }
 
 // accept takes a granted Acquire, unless the reply came too late to rely on.
-func (c *claim) accept(op *Op, now time.Time) bool {
+func (c *claim) accept(op *Op, now instant) bool {
 	c.confirm(op)
-	if now.Sub(op.sent) > c.span/2 {
+	if now.sub(op.sent) > c.span/2 {
 		return false
 	}
-	c.held, c.turnEnds = true, now.Add(min(max(turnTrips*now.Sub(op.sent), minTurn), maxTurn))
+	c.held, c.turnEnds = true, now.add(min(max(turnTrips*now.sub(op.sent), minTurn), maxTurn))
 	ln := c.lane
-	ln.taken, ln.failure = ln.id.class == exclusiveLane, nil
+	ln.taken, ln.failure = ln.class == exclusiveLane, nil
 	if !ln.taken {
 		c.leaveLane()
 	}
@@ -109,27 +87,27 @@ func (c *claim) confirm(op *Op) {
 	if op.Valid > 0 {
 		c.span, valid = op.Valid, op.Valid
 	}
-	if op.sent.Before(c.confirmed) {
+	if op.sent < c.confirmed {
 		return
 	}
 	c.confirmed, c.checked = op.sent, max(c.checked, op.doubts)
-	c.deadline = op.sent.Add(valid - lockers.DriftMargin(c.span))
+	c.deadline = op.sent.add(valid - lockers.DriftMargin(c.span))
 
 	// Renewals fall on a grid, so that many locks share a batch.
-	due := op.sent.Add(c.span / 3)
-	c.renewAt = due.Add(-due.Sub(c.l.born) % max(c.span/24, 1))
+	due := op.sent.add(c.span / 3)
+	c.renewAt = due - due%instant(max(c.span/24, 1))
 	if c.inDoubt() {
 		c.renewAt = op.sent
 	}
 }
 
-func (c *claim) wasGranted() bool { return !c.turnEnds.IsZero() }
+func (c *claim) wasGranted() bool { return c.turnEnds != 0 }
 
 func (c *claim) inDoubt() bool { return c.doubted > c.checked }
 
 // doubt has the claim ask the server at once: again if it is waiting, and whether
 // it still stands if it is granted, or its grant is on the way.
-func (c *claim) doubt(now time.Time) {
+func (c *claim) doubt(now instant) {
 	c.doubted = c.l.doubts.Add(1)
 	switch {
 	case !c.held:
@@ -144,10 +122,10 @@ func (c *claim) doubt(now time.Time) {
 }
 
 // expiry is when the holder must be told of a loss, if nothing is confirmed.
-func (c *claim) expiry() (time.Time, error) {
-	if limit := c.hold.limit; !limit.IsZero() {
-		if end := limit.Add(-lockers.DriftMargin(c.spec.Lease)); !end.After(c.deadline.Add(time.Millisecond)) {
-			return earlier(end, c.deadline), errLimit
+func (c *claim) expiry() (instant, error) {
+	if limit := c.hold.limit; limit != 0 {
+		if end := limit.add(-lockers.DriftMargin(c.spec.Lease)); end <= c.deadline.add(time.Millisecond) {
+			return min(end, c.deadline), errLimit
 		}
 	}
 	return c.deadline, errExpired
@@ -155,13 +133,13 @@ func (c *claim) expiry() (time.Time, error) {
 
 // expire reports the loss if it is due. Whoever relies on the claim calls it
 // first, since the timer runs late in a process that was paused.
-func (c *claim) expire(now time.Time) {
-	if at, cause := c.expiry(); !now.Before(at) {
+func (c *claim) expire(now instant) {
+	if at, cause := c.expiry(); now >= at {
 		c.lose(cause, now)
 	}
 }
 
-func (c *claim) lose(cause error, now time.Time) {
+func (c *claim) lose(cause error, now instant) {
 	if c.lost || !c.held {
 		return
 	}
@@ -176,18 +154,18 @@ func (c *claim) lose(cause error, now time.Time) {
 }
 
 // arm sets the timer for the next thing that is due.
-func (c *claim) arm(now time.Time) {
+func (c *claim) arm(now instant) {
 	next := c.hold.limit
 	if !c.lost {
 		next, _ = c.expiry()
-		next = earlier(next, c.renewAt)
+		next = min(next, c.renewAt)
 	}
 	switch {
-	case next.IsZero(): // a timer that is still set will find nothing to do
+	case next == 0: // a timer that is still set will find nothing to do
 	case c.timer == nil:
-		c.timer = time.AfterFunc(next.Sub(now), c.tick)
+		c.timer = time.AfterFunc(next.sub(now), c.tick)
 	default:
-		c.timer.Reset(next.Sub(now))
+		c.timer.Reset(next.sub(now))
 	}
 }
 
@@ -197,14 +175,14 @@ func (c *claim) tick() {
 	if !c.held {
 		return
 	}
-	now := time.Now()
+	now := c.l.now()
 	c.expire(now)
-	if h := c.hold; !h.limit.IsZero() && !now.Before(h.limit) {
+	if h := c.hold; h.limit != 0 && now >= h.limit {
 		// The lease was a hard limit: others need not wait for the body any longer.
 		c.l.releaseLater(nil, h.drop(0), h.keepUntil)
 		return
 	}
-	if !c.lost && !now.Before(c.renewAt) {
+	if !c.lost && now >= c.renewAt {
 		c.renew(now)
 	}
 	c.arm(now)
@@ -212,9 +190,9 @@ func (c *claim) tick() {
 
 // renew sends a renewal. Another follows if this one stays unanswered, since a
 // silent connection gives no error in time.
-func (c *claim) renew(now time.Time) {
+func (c *claim) renew(now instant) {
 	// The pause grows, or the copies would swamp a server that is merely slow.
-	c.renewAt = now.Add(max(c.span/6*time.Duration(1+c.renewing), time.Millisecond))
+	c.renewAt = now.add(max(c.span/6*time.Duration(1+c.renewing), time.Millisecond))
 	if c.renewal != nil && !c.renewal.left.Load() {
 		return // one more in the queue would only lengthen a backlog
 	}
@@ -229,37 +207,23 @@ func (c *claim) renew(now time.Time) {
 
 func (c *claim) renewed(op *Op) {
 	c.renewing--
-	if !c.keepUntil.IsZero() {
+	if c.keepUntil != 0 {
 		// This renewal may have overtaken the release, and stretched the hold to a lease.
 		c.l.releaseLater(nil, []*claim{c}, c.keepUntil)
 	}
-	c.settleRenewal(op, time.Now())
+	c.settleRenewal(op, c.l.now())
 }
 
-func (c *claim) settleRenewal(op *Op, now time.Time) {
+func (c *claim) settleRenewal(op *Op, now instant) {
 	switch {
 	case !c.held || c.lost:
 		return
 	case op.Err != nil:
-		c.renewAt = earlier(c.renewAt, now.Add(min(c.span/12, maxRenewPause)))
+		c.renewAt = min(c.renewAt, now.add(min(c.span/12, maxRenewPause)))
 	case op.OK:
 		c.confirm(op)
 	default:
 		c.lose(errGone, now)
 	}
 	c.arm(now)
-}
-
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }

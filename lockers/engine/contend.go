@@ -53,7 +53,7 @@ func (w *waiter) contend(index int) error {
 			pause = min(backoff(failures), place/3)
 			failures++
 		}
-		woken, err := w.await(c.wake, earlier(time.Now().Add(pause), w.deadline))
+		woken, err := w.await(c.wake, min(w.l.now().add(pause), w.deadline))
 		if err != nil {
 			return err
 		}
@@ -67,12 +67,13 @@ func (w *waiter) contend(index int) error {
 func (w *waiter) settle(c *claim, op *Op) bool {
 	w.l.mu.Lock()
 	defer w.l.mu.Unlock()
-	switch {
+	switch now := w.l.now(); {
 	case op.Err != nil:
 		w.failure = op.Err
 	case !op.OK:
 		w.refused = true
-	case c.accept(op, time.Now()):
+	case c.accept(op, now):
+		w.took(len(w.claims), now)
 		return true
 	default:
 		w.failure = errLate
@@ -91,10 +92,10 @@ func (w *waiter) settle(c *claim, op *Op) bool {
 // call, so the breaker lets it wait out a failure.
 func (w *waiter) ask(from int, place time.Duration) (*flight, error) {
 	claims := w.claims[from:]
-	report := func(error) {}
+	var try trial
 	if !w.refused || !claims[0].onServer {
-		var open error
-		if report, open = claims[0].route.breaker.Allow(); open != nil {
+		var allowed bool
+		if try, allowed = claims[0].route.allow(); !allowed {
 			return nil, breakerOpen(w.failure)
 		}
 	}
@@ -109,11 +110,11 @@ func (w *waiter) ask(from int, place time.Duration) (*flight, error) {
 	w.flying = f.send()
 
 	if err := w.awaitAnswer(f, from); err != nil {
-		report(cmp.Or(w.failure, errNoVerdict))
+		try.report(cmp.Or(w.failure, errNoVerdict))
 		return nil, err
 	}
 	w.flying, w.failure = nil, nil
-	report(f.ops[0].Err)
+	try.report(f.ops[0].Err)
 	for i, c := range claims {
 		c.onServer = c.onServer || f.ops[i].mayBeOnServer()
 	}
@@ -125,16 +126,16 @@ func (w *waiter) awaitAnswer(f *flight, taken int) error {
 	if !w.refused && w.l.soon(f.done) {
 		return w.interrupted()
 	}
-	sent := time.Now()
+	sent := w.l.now()
 	until := w.deadline
 	if !w.refused {
-		until = later(until, sent.Add(w.grace))
+		until = max(until, sent.add(w.grace))
 	}
-	answered, err := w.await(f.done, earlier(until, sent.Add(slowAnswer)))
+	answered, err := w.await(f.done, min(until, sent.add(slowAnswer)))
 	if answered || err != nil {
 		return err
 	}
-	if time.Now().Before(until) {
+	if w.l.now() < until {
 		if !w.refused && !w.expired() {
 			if err := w.announce(taken); err != nil {
 				return err
@@ -144,7 +145,7 @@ func (w *waiter) awaitAnswer(f *flight, taken int) error {
 			return nil
 		}
 	}
-	if !w.refused || time.Since(sent) >= maxPlace {
+	if !w.refused || w.l.now().sub(sent) >= maxPlace {
 		w.failure = cmp.Or(w.failure, errNoAnswer)
 	}
 	if err != nil {

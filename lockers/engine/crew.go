@@ -37,17 +37,5 @@ func (c *crew) wait(limit time.Duration) {
 	idle := make(chan struct{})
 	c.idle = idle
 	c.mu.Unlock()
-	waitUntil(idle, time.Now().Add(limit))
-}
-
-// waitUntil reports whether done was closed before the time was up.
-func waitUntil(done <-chan struct{}, until time.Time) bool {
-	timer := time.NewTimer(time.Until(until))
-	defer timer.Stop()
-	select {
-	case <-done:
-		return true
-	case <-timer.C:
-		return false
-	}
+	within(limit, idle)
 }

@@ -73,6 +73,9 @@ type Config struct {
 	// Sessions is for a store whose entries last as long as the client's session,
 	// whatever their TTL. A failed release is then retried without end.
 	Sessions bool
+	// ShareTokens is for a store that tells claims apart by key and token together.
+	// Keys that one call asks for in one go then have the same token.
+	ShareTokens bool
 }
 
 // Kind says what an [Op] does. Every op is idempotent.
@@ -91,7 +94,7 @@ const (
 	// waiters that can now enter notified. With a TTL, a holder stays that long
 	// instead. OK is false only if it is certain that Token did not hold; a driver
 	// whose client may have sent the op twice cannot be certain. The engine never
-	// uses a token again after it has sent its Release.
+	// uses a token on a key again after it has sent its Release.
 	Release
 	// Fence sets Op.Fence above every fence given for Key so far, if Token holds Key.
 	Fence
@@ -101,7 +104,8 @@ const (
 type Op struct {
 	Kind Kind
 	Key  string
-	// Token names one claim on one key: lower-case letters and digits.
+	// Token names one claim on one key, unless [Config.ShareTokens] is set. It is
+	// lower-case letters and digits.
 	Token string
 	Spec  *lockers.Spec
 	// TTL counts from when the server carries out the op. Drivers round it up.
@@ -125,7 +129,7 @@ type Op struct {
 	Fence int64
 
 	flight *flight
-	sent   time.Time
+	sent   instant
 	doubts uint64 // Locker.doubts when it was sent
 }
 

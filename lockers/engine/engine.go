@@ -47,11 +47,11 @@ type Locker struct {
 	// for I/O under it, so a loss is never reported late for its sake.
 	mu      sync.Mutex
 	drained bool
-	tokens  uint64
-	claims  map[string]*claim // by token
-	lanes   map[laneID]*lane
+	serial  uint64
+	young   []*token // those not yet in tokens, and nil for each that has ended
+	tokens  table[token]
+	lanes   [laneClasses]table[lane] // by key
 	routes  map[string]*route
-	peak    int // most claims since the maps were made
 }
 
 // New starts driver and returns the backend that it drives.
@@ -64,8 +64,6 @@ func New(driver Driver, cfg Config) *Locker {
 		born:    time.Now(),
 		closing: make(chan struct{}),
 		closed:  make(chan struct{}),
-		claims:  map[string]*claim{},
-		lanes:   map[laneID]*lane{},
 		routes:  map[string]*route{},
 	}
 	l.router, _ = driver.(Router)
@@ -168,7 +166,7 @@ func (l *Locker) Close(ctx context.Context) error {
 	if l.drained {
 		return nil // only tidying is left, and it goes on
 	}
-	for _, c := range l.claims {
+	for c := range l.claims {
 		if h := c.hold; h.started && h.claims[0] == c {
 			h.caller.Interrupt(lockers.ErrClosed)
 		}
@@ -199,16 +197,20 @@ func (h host) ID() string { return h.l.id }
 func (h host) Notify(token string) {
 	h.l.mu.Lock()
 	defer h.l.mu.Unlock()
-	if c := h.l.claims[token]; c != nil {
-		c.doubt(time.Now())
+	now := h.l.now()
+	h.l.enrol(now)
+	if t := h.l.tokens.entries[token]; t != nil {
+		for c := range t.all {
+			c.doubt(now)
+		}
 	}
 }
 
 func (h host) NotifyAll() {
 	h.l.mu.Lock()
 	defer h.l.mu.Unlock()
-	now := time.Now()
-	for _, c := range h.l.claims {
+	now := h.l.now()
+	for c := range h.l.claims {
 		c.doubt(now)
 	}
 }

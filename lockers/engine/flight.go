@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -23,7 +24,9 @@ type flight struct {
 	oneClaim [1]*claim
 }
 
-// spareFlights has those of one op that went well. It is per engine, as a channel
+const maxSpareOps = 64
+
+// spareFlights has the small ones that went well. It is per engine, as a channel
 // must not pass from one synctest bubble to another.
 type spareFlights struct{ pool sync.Pool }
 
@@ -31,14 +34,17 @@ func (s *spareFlights) get() *flight {
 	if f, ok := s.pool.Get().(*flight); ok {
 		return f
 	}
-	return &flight{done: make(chan struct{}, 1)}
+	f := &flight{done: make(chan struct{}, 1)}
+	f.ops, f.claims = f.oneOp[:0], f.oneClaim[:0]
+	return f
 }
 
 // recycle is for a flight whose done has been received, and that nothing refers to.
 func (f *flight) recycle() {
-	if len(f.ops) == 1 {
+	if len(f.ops) <= maxSpareOps {
 		spares := &f.claims[0].l.flights
-		f.oneOp, f.oneClaim = [1]Op{}, [1]*claim{}
+		clear(f.ops)
+		clear(f.claims)
 		spares.pool.Put(f)
 	}
 }
@@ -46,13 +52,11 @@ func (f *flight) recycle() {
 // newFlight makes an op of the given kind for each claim.
 func newFlight(kind Kind, claims ...*claim) *flight {
 	f := claims[0].l.flights.get()
-	f.ops, f.claims = f.oneOp[:0], f.oneClaim[:0]
-	f.claims = append(f.claims, claims...)
-	if len(claims) > 1 {
-		f.ops = make([]Op, 0, len(claims))
-	}
-	for _, c := range claims {
-		f.ops = append(f.ops, Op{Kind: kind, Key: c.key, Token: c.token, Spec: c.spec, flight: f})
+	f.claims = append(f.claims[:0], claims...)
+	f.ops = slices.Grow(f.ops[:0], len(claims))[:len(claims)]
+	for i, c := range claims {
+		op := &f.ops[i]
+		op.Kind, op.Key, op.Token, op.Spec, op.flight = kind, c.key, c.token.text, c.spec, f
 	}
 	return f
 }

@@ -24,44 +24,41 @@ type hold struct {
 	oneClaim  [1]*claim
 	started   bool
 	lost      error
-	limit     time.Time // with NoRenew, once started
-	keepUntil time.Time // with Hold, once every key is taken
+	limit     instant // with NoRenew, once started
+	keepUntil instant // with Hold, once every key is taken
 }
 
-// start makes the hold a granted lock, if every claim still stands.
-func (h *hold) start() bool {
-	h.l.mu.Lock()
-	defer h.l.mu.Unlock()
-	now := time.Now()
+// start makes the hold a granted lock, if every claim still stands. It is called
+// with l.mu held.
+func (h *hold) start(now instant) {
 	oldest := now
 	for _, c := range h.claims {
 		c.expire(now)
-		oldest = earlier(oldest, c.confirmed)
+		oldest = min(oldest, c.confirmed)
 	}
 	if h.lost != nil {
-		return false
+		return
 	}
 	h.started = true
 	if h.spec.Hold > 0 {
-		h.keepUntil = now.Add(h.spec.Hold)
+		h.keepUntil = now.add(h.spec.Hold)
 	}
 	if h.spec.NoRenew {
-		h.limit = oldest.Add(h.spec.Lease)
+		h.limit = oldest.add(h.spec.Lease)
 		for _, c := range h.claims {
 			c.arm(now)
 		}
 	}
-	return true
 }
 
 // ttl is what the server should be asked for now.
-func (h *hold) ttl(now time.Time) time.Duration {
+func (h *hold) ttl(now instant) time.Duration {
 	lease, keep := h.spec.Lease, time.Duration(0)
-	if !h.limit.IsZero() {
-		lease = h.limit.Sub(now)
+	if h.limit != 0 {
+		lease = h.limit.sub(now)
 	}
-	if !h.keepUntil.IsZero() {
-		keep = h.keepUntil.Sub(now)
+	if h.keepUntil != 0 {
+		keep = h.keepUntil.sub(now)
 	}
 	return max(lease, keep, time.Millisecond)
 }
@@ -87,7 +84,7 @@ func (h *hold) finish(ran bool) error {
 	defer l.retire()
 
 	l.mu.Lock()
-	now := time.Now()
+	now := l.now()
 	for _, c := range h.claims {
 		c.expire(now)
 	}
@@ -96,7 +93,7 @@ func (h *hold) finish(ran bool) error {
 		l.mu.Unlock()
 		return nil
 	}
-	var keepUntil time.Time
+	var keepUntil instant
 	if ran {
 		keepUntil = h.keepUntil
 	}
@@ -110,10 +107,10 @@ func (h *hold) finish(ran bool) error {
 	l.mu.Unlock()
 
 	if lost != nil {
-		_ = l.awaitRelease(f, keepUntil, now.Add(briefPatience))
+		_ = l.awaitRelease(f, keepUntil, now.add(briefPatience))
 		return lost
 	}
-	return l.awaitRelease(f, keepUntil, now.Add(releasePatience+perKey(claims)))
+	return l.awaitRelease(f, keepUntil, now.add(releasePatience+perKey(claims)))
 }
 
 // Fence implements [lockers.Lock].
@@ -148,7 +145,7 @@ func (h *hold) standing(answered *Op) (*claim, error) {
 	h.l.mu.Lock()
 	defer h.l.mu.Unlock()
 	if h.started && len(h.claims) > 0 {
-		c, now := h.claims[0], time.Now()
+		c, now := h.claims[0], h.l.now()
 		if answered != nil && !answered.OK {
 			c.lose(errGone, now)
 		}

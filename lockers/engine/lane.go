@@ -29,33 +29,30 @@ const (
 	fairLane
 	readLane
 	permitLane
+	laneClasses
 )
 
-type laneID struct {
-	key   string
-	class laneClass
-}
-
-// laneFor returns the lane that spec takes to key, and how many it lets through.
-func laneFor(key string, spec *lockers.Spec) (id laneID, width int) {
+// laneFor returns the class of lane that spec takes, and how many it lets through.
+func laneFor(spec *lockers.Spec) (class laneClass, width int) {
 	switch {
 	case spec.Fair:
-		return laneID{key, fairLane}, fairWidth
+		return fairLane, fairWidth
 	case spec.Read:
-		return laneID{key, readLane}, sharedWidth
+		return readLane, sharedWidth
 	case spec.Permits > 1:
-		return laneID{key, permitLane}, min(spec.Permits, sharedWidth)
+		return permitLane, min(spec.Permits, sharedWidth)
 	}
-	return laneID{key, exclusiveLane}, 1
+	return exclusiveLane, 1
 }
 
 // A lane is the local queue in front of the server for one key and kind of
 // caller. An exclusive claim stays in its lane until it is released; the others
 // leave when they are granted. A lane saves traffic: the server alone excludes.
 type lane struct {
-	id     laneID
-	inside int
-	queue  list.List // of *turn
+	key    string
+	queue  *list.List // of *turn; made for the first
+	inside int32
+	class  laneClass
 
 	// What those inside last heard, so that those behind can say why they failed.
 	taken   bool
@@ -73,33 +70,35 @@ type turn struct {
 	yield    bool   // this process has just had the lock
 }
 
-// enter puts a new claim for h in key's lane if there is room.
+// enter returns key's lane, and takes room in it for a claim if there is any.
 // It is called with l.mu held, as is everything in this file.
-func (l *Locker) enter(key string, h *hold) (*claim, *lane) {
-	id, width := laneFor(key, h.spec)
-	ln := l.lanes[id]
-	if ln == nil {
-		ln = &lane{id: id}
-		l.lanes[id] = ln
+func (l *Locker) enter(key string, spec *lockers.Spec) (ln *lane, entered bool) {
+	class, width := laneFor(spec)
+	if ln = l.lanes[class].entries[key]; ln == nil {
+		ln = &lane{key: key, class: class}
+		l.lanes[class].put(key, ln)
 	}
-	if ln.inside >= width || ln.queue.Len() > 0 {
-		return nil, ln
+	if int(ln.inside) >= width || ln.next() != nil {
+		return ln, false
 	}
 	ln.inside++
-	return l.newClaim(h, ln), ln
+	return ln, true
 }
 
 func (ln *lane) join(h *hold) *turn {
+	if ln.queue == nil {
+		ln.queue = list.New()
+	}
 	t := &turn{hold: h, lane: ln, ready: make(chan struct{})}
 	t.place = ln.queue.PushBack(t)
 	return t
 }
 
 func (ln *lane) next() *turn {
-	if first := ln.queue.Front(); first != nil {
-		return first.Value.(*turn)
+	if ln.queue == nil || ln.queue.Len() == 0 {
+		return nil
 	}
-	return nil
+	return ln.queue.Front().Value.(*turn)
 }
 
 func (t *turn) admit() {
@@ -116,18 +115,18 @@ func (c *claim) leaveLane() {
 	}
 	c.lane = nil
 	if t := ln.next(); t != nil {
-		t.yield = c.held && ln.id.class == exclusiveLane
+		t.yield = c.held && ln.class == exclusiveLane
 		t.admit()
 		return
 	}
 	if ln.inside--; ln.inside == 0 {
-		delete(c.l.lanes, ln.id)
+		c.l.lanes[ln.class].remove(ln.key)
 	}
 }
 
 // handOff passes h's lock to the next local waiter with no round trip, if that
 // is safe and does not keep other processes out for too long.
-func (h *hold) handOff(now time.Time) bool {
+func (h *hold) handOff(now instant) bool {
 	if len(h.claims) != 1 || h.lost != nil {
 		return false
 	}
@@ -139,10 +138,10 @@ func (h *hold) handOff(now time.Time) bool {
 	if t == nil || !renewable(h.spec) || !renewable(t.hold.spec) || h.spec.Lease != t.hold.spec.Lease {
 		return false
 	}
-	if c.inDoubt() || c.deadline.Sub(now) < c.span/2 {
+	if c.inDoubt() || c.deadline.sub(now) < c.span/2 {
 		return false
 	}
-	if c.handOffs >= maxHandOffs || !now.Before(c.turnEnds) {
+	if c.handOffs >= maxHandOffs || now >= c.turnEnds {
 		return false
 	}
 	c.handOffs++

@@ -33,7 +33,7 @@ type pipe struct {
 	epoch    int           // how often it has
 	parked   bool          // one sender is kept, for its grown stack
 	floor    time.Duration // about the shortest recent round trip
-	lastSend time.Time
+	lastSend instant
 	watching bool // the stall timer is set
 }
 
@@ -42,7 +42,7 @@ func newPipe(l *Locker) *pipe { return &pipe{l: l, kick: make(chan struct{}, l.c
 func (p *pipe) submit(ops []Op) {
 	if p.l.cfg.Batch == 0 {
 		for i := range ops {
-			p.l.senders.Go(func() { p.carry([]*Op{&ops[i]}, time.Now()) })
+			p.l.senders.Go(func() { p.carry([]*Op{&ops[i]}, p.l.now()) })
 		}
 		return
 	}
@@ -89,7 +89,7 @@ func (p *pipe) watch() {
 		if len(p.queue) == 0 || p.l.ctx.Err() != nil {
 			return
 		}
-		if time.Since(p.lastSend) >= patience {
+		if p.l.now().sub(p.lastSend) >= patience {
 			p.stalled = p.busy
 			p.epoch++
 		}
@@ -121,14 +121,14 @@ func (p *pipe) run() {
 		} else {
 			p.queue = nil
 		}
-		epoch, sent := p.epoch, time.Now()
+		epoch, sent := p.epoch, p.l.now()
 		p.lastSend = sent
 		p.mu.Unlock()
 
 		p.carry(batch, sent)
 		clear(batch)
 
-		took := time.Since(sent)
+		took := p.l.now().sub(sent)
 		p.mu.Lock()
 		if epoch != p.epoch {
 			p.stalled = max(p.stalled-1, 0)
@@ -164,7 +164,7 @@ func (p *pipe) park() bool {
 }
 
 // carry has the driver do the ops that are still wanted.
-func (p *pipe) carry(batch []*Op, sent time.Time) {
+func (p *pipe) carry(batch []*Op, sent instant) {
 	stopped, doubts := p.l.ctx.Err() != nil, p.l.doubts.Load()
 	wanted := 0 // they move to the front, in their order
 	for i, op := range batch {

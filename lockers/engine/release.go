@@ -21,7 +21,7 @@ var errNoAnswer = errors.New("no answer in time")
 
 // sendRelease gives back the ended claims that the server may know of, keeping
 // those that it granted until keepUntil. It returns nil if there are none.
-func sendRelease(claims []*claim, keepUntil time.Time) *flight {
+func sendRelease(claims []*claim, keepUntil instant) *flight {
 	unknown := func(c *claim) bool { return !c.onServer }
 	if slices.ContainsFunc(claims, unknown) {
 		claims = slices.DeleteFunc(slices.Clone(claims), unknown)
@@ -30,8 +30,8 @@ func sendRelease(claims []*claim, keepUntil time.Time) *flight {
 		return nil
 	}
 	f := newFlight(Release, claims...)
-	if !keepUntil.IsZero() {
-		keep := max(time.Until(keepUntil), 0)
+	if keepUntil != 0 {
+		keep := max(keepUntil.sub(claims[0].l.now()), 0)
 		for i := range f.ops {
 			f.ops[i].TTL = keep
 		}
@@ -41,17 +41,17 @@ func sendRelease(claims []*claim, keepUntil time.Time) *flight {
 
 // awaitRelease waits for f until the given time. What is unconfirmed by then is
 // retried in the background.
-func (l *Locker) awaitRelease(f *flight, keepUntil, until time.Time) error {
+func (l *Locker) awaitRelease(f *flight, keepUntil, until instant) error {
 	if f == nil {
 		return nil
 	}
 	failure := errNoAnswer
 	var lost error
-	if l.soon(f.done) || waitUntil(f.done, until) {
+	if l.soon(f.done) || within(until.sub(l.now()), f.done) {
 		failure = f.failure()
 		for i, c := range f.claims {
 			// Past the deadline the key may have run out after the body, not under it.
-			if op := &f.ops[i]; op.Err == nil && !op.OK && time.Now().Before(c.deadline) {
+			if op := &f.ops[i]; op.Err == nil && !op.OK && l.now() < c.deadline {
 				lost = errGone
 			}
 		}
@@ -66,7 +66,7 @@ func (l *Locker) awaitRelease(f *flight, keepUntil, until time.Time) error {
 				close(confirmed)
 			}
 		})
-		if !waitUntil(confirmed, until) && lost == nil {
+		if !within(until.sub(l.now()), confirmed) && lost == nil {
 			return unavailable(failure)
 		}
 	}
@@ -76,7 +76,7 @@ func (l *Locker) awaitRelease(f *flight, keepUntil, until time.Time) error {
 // releaseLater gives ended claims back in the background. If a try is still in
 // flight it waits for that first, since a release that overtook it would miss
 // the grant. The channel is closed when the work is over.
-func (l *Locker) releaseLater(try *flight, claims []*claim, keepUntil time.Time) <-chan struct{} {
+func (l *Locker) releaseLater(try *flight, claims []*claim, keepUntil instant) <-chan struct{} {
 	over := make(chan struct{})
 	l.cleanup.Go(func() {
 		defer close(over)
@@ -97,11 +97,11 @@ func (l *Locker) releaseLater(try *flight, claims []*claim, keepUntil time.Time)
 
 // retryRelease repeats the ops of f that fail, until the server would have
 // dropped the claims by itself. It reports whether all were confirmed.
-func (l *Locker) retryRelease(f *flight, keepUntil time.Time) bool {
+func (l *Locker) retryRelease(f *flight, keepUntil instant) bool {
 	first := f.claims[0]
-	giveUp := time.Now().Add(first.spec.Lease)
+	giveUp := l.now().add(first.spec.Lease)
 	if first.wasGranted() {
-		giveUp = later(giveUp, time.Now().Add(first.spec.Hold))
+		giveUp = max(giveUp, l.now().add(first.spec.Hold))
 	}
 	for failures := 0; l.awaitFlight(f); failures++ {
 		var failed []*claim
@@ -114,10 +114,10 @@ func (l *Locker) retryRelease(f *flight, keepUntil time.Time) bool {
 		if len(failed) == 0 {
 			return true
 		}
-		if !l.cfg.Sessions && time.Now().After(giveUp) {
+		if !l.cfg.Sessions && l.now() > giveUp {
 			break
 		}
-		if waitUntil(l.ctx.Done(), time.Now().Add(backoff(failures))) {
+		if within(backoff(failures), l.ctx.Done()) {
 			break
 		}
 		f = sendRelease(failed, keepUntil)

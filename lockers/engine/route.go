@@ -27,6 +27,7 @@ var errNoVerdict = errors.New("no verdict")
 type route struct {
 	calls, renewals *pipe
 	breaker         *gobreaker.TwoStepCircuitBreaker[struct{}]
+	suspect         atomic.Bool // a try has failed since the last that succeeded
 }
 
 // routeFor is called with l.mu held.
@@ -57,10 +58,43 @@ func newBreaker(answered *atomic.Bool) *gobreaker.TwoStepCircuitBreaker[struct{}
 			}
 			return counts.ConsecutiveFailures >= tripCount && time.Since(failingSince) >= tripTime
 		},
-		IsExcluded: func(err error) bool {
-			return errors.Is(err, errNoVerdict) || errors.Is(err, ErrUnfit)
-		},
+		IsExcluded: saysNothing,
 	})
+}
+
+func saysNothing(err error) bool { return errors.Is(err, errNoVerdict) || errors.Is(err, ErrUnfit) }
+
+// A trial is a try whose outcome a breaker wants. The zero value is none.
+type trial struct {
+	route *route
+	done  func(error) // nil if the breaker was not asked
+}
+
+// allow asks the breaker only while the route is suspect: all callers would
+// queue for its mutex, twice each.
+func (r *route) allow() (trial, bool) {
+	if !r.suspect.Load() {
+		return trial{route: r}, true
+	}
+	done, err := r.breaker.Allow()
+	return trial{r, done}, err == nil
+}
+
+func (t trial) report(err error) {
+	if t.route == nil {
+		return
+	}
+	if err != nil && !saysNothing(err) {
+		t.route.suspect.Store(true)
+		if t.done == nil {
+			t.done, _ = t.route.breaker.Allow() // nil if it has opened meanwhile
+		}
+	}
+	if t.done != nil {
+		if t.done(err); err == nil && t.route.breaker.State() == gobreaker.StateClosed {
+			t.route.suspect.Store(false)
+		}
+	}
 }
 
 func (r *route) isOpen() bool { return r.breaker.State() == gobreaker.StateOpen }

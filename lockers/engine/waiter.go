@@ -15,15 +15,14 @@ const (
 
 	// slowAnswer is when a try in flight starts to count as waiting.
 	slowAnswer = 50 * time.Millisecond
-	// century stands in for [lockers.Forever], which would overflow a time.
-	century = 100 * 365 * 24 * time.Hour
 )
 
 // A waiter is the state of one Acquire. Only its goroutine uses it.
 type waiter struct {
 	*hold
 	ctx      context.Context
-	deadline time.Time
+	wanted   int // keys
+	deadline instant
 	grace    time.Duration
 	closing  <-chan struct{}
 	timer    *time.Timer
@@ -41,7 +40,8 @@ func newWaiter(ctx context.Context, l *Locker, req *lockers.Request) waiter {
 	w := waiter{
 		hold:      h,
 		ctx:       ctx,
-		deadline:  time.Now().Add(min(req.Spec.Wait, century)),
+		wanted:    len(req.Keys),
+		deadline:  l.now().add(req.Spec.Wait),
 		grace:     shortWaitGrace,
 		closing:   l.closing,
 		announced: -1,
@@ -54,15 +54,15 @@ func newWaiter(ctx context.Context, l *Locker, req *lockers.Request) waiter {
 
 // await blocks until ready fires, which it reports, or the time is up. It fails
 // if the caller's context ends or the backend closes.
-func (w *waiter) await(ready <-chan struct{}, until time.Time) (bool, error) {
-	if time.Until(until) > 2*beatLength && w.l.soon(ready) {
+func (w *waiter) await(ready <-chan struct{}, until instant) (bool, error) {
+	if until.sub(w.l.now()) > 2*beatLength && w.l.soon(ready) {
 		err := w.interrupted()
 		return err == nil, err
 	}
-	if w.timer == nil {
-		w.timer = time.NewTimer(time.Until(until))
+	if left := until.sub(w.l.now()); w.timer == nil {
+		w.timer = time.NewTimer(left)
 	} else {
-		w.timer.Reset(time.Until(until))
+		w.timer.Reset(left)
 	}
 	for {
 		select {
@@ -114,7 +114,7 @@ func (w *waiter) announce(taken int) error {
 // perKey is the extra time that a server is allowed for many keys.
 func perKey(claims []*claim) time.Duration { return time.Duration(len(claims)) * time.Millisecond }
 
-func (w *waiter) expired() bool { return !time.Now().Before(w.deadline) }
+func (w *waiter) expired() bool { return w.l.now() >= w.deadline }
 
 // verdict is the error for a wait that has run out. It is ErrBusy only if the
 // lock is known to be taken, since callers skip work on the strength of that.
@@ -151,14 +151,14 @@ func (w *waiter) giveBack(from int) {
 	}
 	claims := w.drop(from)
 	if from == 0 {
-		w.lost, w.keepUntil = nil, time.Time{}
+		w.lost, w.keepUntil = nil, 0
 	}
 	if try != nil {
 		l.mu.Unlock()
-		waitUntil(l.releaseLater(try, claims, time.Time{}), time.Now().Add(briefPatience))
+		within(briefPatience, l.releaseLater(try, claims, 0))
 		return
 	}
-	f := sendRelease(claims, time.Time{})
+	f := sendRelease(claims, 0)
 	l.mu.Unlock()
-	_ = l.awaitRelease(f, time.Time{}, time.Now().Add(patience)) // retried if need be
+	_ = l.awaitRelease(f, 0, l.now().add(patience)) // retried if need be
 }
