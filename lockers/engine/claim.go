@@ -20,12 +20,13 @@ var (
 // A hand-off moves it from one hold to another. Its methods are called with
 // l.mu held, except tick, which takes it.
 type claim struct {
-	l     *Locker
-	key   string
-	token *token
-	spec  *lockers.Spec
-	route *route
-	wake  chan struct{} // made when it first has to wait
+	l      *Locker
+	key    string
+	token  *token
+	spec   *lockers.Spec
+	route  *route
+	wake   chan struct{} // made when it first has to wait
+	ticket int64         // from the latest [Host.Grant]
 
 	hold      *hold
 	lane      *lane
@@ -60,7 +61,7 @@ func (c *claim) end() {
 
 // mayBeOnServer reports whether an Acquire can have left something there.
 func (op *Op) mayBeOnServer() bool {
-	return op.sent != 0 && (op.Err != nil || op.OK || op.Place > 0)
+	return op.again || op.sent != 0 && (op.Err != nil || op.OK || op.Place > 0)
 }
 
 // accept takes a granted Acquire, unless the reply came too late to rely on.
@@ -76,6 +77,26 @@ func (c *claim) accept(op *Op, now instant) bool {
 		c.leaveLane()
 	}
 	c.armLater(now)
+	return true
+}
+
+// inherit takes the grant that the server made by itself to the place that a
+// refused Acquire got. Since the waiter might have been dead, it lasts no longer
+// than the place, so it is renewed as soon as the call proves to be no short one.
+func (c *claim) inherit(refused *Op, now instant) bool {
+	if refused.Ticket == 0 || refused.Ticket != c.ticket || c.doubted > refused.doubts {
+		return false
+	}
+	// These count on what a try would set: a lease that is whole, and no longer.
+	if !renewable(c.spec) || c.lane.class == exclusiveLane || refused.Place > refused.TTL {
+		return false
+	}
+	grant := *refused
+	if grant.Valid = refused.Place; !c.accept(&grant, now) {
+		return false
+	}
+	c.renewAt = min(c.renewAt, now.add(beatLength))
+	c.arm(now)
 	return true
 }
 
@@ -111,13 +132,17 @@ func (c *claim) doubt(now instant) {
 	c.doubted = c.l.doubts.Add(1)
 	switch {
 	case !c.held:
-		select {
-		case c.wake <- struct{}{}:
-		default:
-		}
+		c.rouse()
 	case !c.lost && c.renewing < 2:
 		c.renew(now)
 		c.arm(now)
+	}
+}
+
+func (c *claim) rouse() {
+	select {
+	case c.wake <- struct{}{}:
+	default:
 	}
 }
 

@@ -57,10 +57,25 @@ func (w *waiter) contend(index int) error {
 		if err != nil {
 			return err
 		}
+		if woken && w.inherit(c, op) {
+			f.recycle()
+			return nil
+		}
 		if !woken && w.expired() {
 			return w.verdict()
 		}
 	}
+}
+
+func (w *waiter) inherit(c *claim, last *Op) bool {
+	w.l.mu.Lock()
+	defer w.l.mu.Unlock()
+	now := w.l.now()
+	if last.Err != nil || !c.inherit(last, now) {
+		return false
+	}
+	w.took(len(w.claims), now)
+	return true
 }
 
 // settle takes in the answer to one try, and reports whether c is now held.
@@ -80,8 +95,8 @@ func (w *waiter) settle(c *claim, op *Op) bool {
 	}
 	c.lane.taken, c.lane.failure = w.refused, w.failure
 	if c.wake == nil {
-		if c.wake = make(chan struct{}, 1); c.doubted > op.doubts {
-			c.wake <- struct{}{} // it was notified while the try was in flight
+		if c.wake = make(chan struct{}, 1); c.doubted > op.doubts || c.ticket != 0 {
+			c.rouse() // it was notified while the try was in flight
 		}
 	}
 	return false
@@ -107,7 +122,8 @@ func (w *waiter) ask(from int, place time.Duration) (*flight, error) {
 	for i := range f.ops {
 		f.ops[i].TTL, f.ops[i].Place = w.spec.Lease, place
 	}
-	w.flying = f.send()
+	f.launch(soloTry)
+	w.flying = f
 
 	if err := w.awaitAnswer(f, from); err != nil {
 		try.report(cmp.Or(w.failure, errNoVerdict))

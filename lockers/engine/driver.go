@@ -37,8 +37,18 @@ type Router interface {
 	Route(key string) string
 }
 
-// A Host is the engine as its driver sees it. No method blocks, and all are
-// hints: one that is missed or repeated costs time, never safety.
+// A Prompt is a [Driver] that can bound its I/O. While calls come one at a time and
+// the server is near, the engine lets each caller do its own.
+type Prompt interface {
+	// DoWithin is [Driver.Do] for ops that are all Acquire or all Release. It fails
+	// them about limit after the server falls silent, and an Acquire that failed so
+	// takes no effect later. If it cannot promise that now, it does nothing and
+	// reports false.
+	DoWithin(limit time.Duration, ops []*Op) bool
+}
+
+// A Host is the engine as its driver sees it. No method blocks, and a call that
+// is missed, late or repeated costs time, never safety.
 type Host interface {
 	// ID is unique to this engine: [IDLen] lower-case letters and digits. Every
 	// token starts with it, so a server can tell from a token whom to notify.
@@ -46,7 +56,11 @@ type Host interface {
 	// Notify makes the waiter with this token ask again, or the holder with this
 	// token check that it still holds.
 	Notify(token string)
-	// NotifyAll does so for every waiter and holder. A driver calls it when a
+	// Grant says that the server has made the waiter with this token a holder, until
+	// the end of the place that it had with this [Op.Ticket]. That spares it another
+	// try, or else is as good as Notify.
+	Grant(token string, ticket int64)
+	// NotifyAll is Notify for every waiter and holder. A driver calls it when a
 	// connection breaks, and whenever it may have missed notifications.
 	NotifyAll()
 }
@@ -91,8 +105,9 @@ const (
 	// Renew sets the time left to TTL if Token holds Key. It never creates a hold.
 	Renew
 	// Release removes Token from the holders and waiters of Key, and has the
-	// waiters that can now enter notified. With a TTL, a holder stays that long
-	// instead. OK is false only if it is certain that Token did not hold; a driver
+	// waiters that can now enter notified, or makes them holders for the rest of
+	// their places. With a TTL, a holder stays that long instead.
+	// OK is false only if it is certain that Token did not hold; a driver
 	// whose client may have sent the op twice cannot be certain. The engine never
 	// uses a token on a key again after it has sent its Release.
 	Release
@@ -122,6 +137,9 @@ type Op struct {
 	// Retry may be set on a refused Acquire, to say when asking again is worthwhile:
 	// soon if no notification will come, late if the waiter is far back.
 	Retry time.Duration
+	// Ticket may be set on a refused Acquire, to name the place that it was given or
+	// kept, for [Host.Grant]. A place with another end has another ticket.
+	Ticket int64
 	// Valid is set on a successful Acquire or Renew if the server keeps the hold
 	// for this long from when the op was sent, rather than for TTL.
 	Valid time.Duration
@@ -131,6 +149,7 @@ type Op struct {
 	flight *flight
 	sent   instant
 	doubts uint64 // Locker.doubts when it was sent
+	again  bool   // it has been sent before, with an unknown outcome
 }
 
 // ErrUnfit marks an [Op.Err] that asking again will not mend, such as a wrong

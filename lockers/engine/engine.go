@@ -25,6 +25,7 @@ const closeGrace = 2 * time.Second
 type Locker struct {
 	driver Driver
 	router Router // nil if the driver has one route
+	prompt Prompt // nil if it is none
 	cfg    Config
 	id     string
 	born   time.Time
@@ -67,6 +68,7 @@ func New(driver Driver, cfg Config) *Locker {
 		routes:  map[string]*route{},
 	}
 	l.router, _ = driver.(Router)
+	l.prompt, _ = driver.(Prompt)
 	l.ctx, l.stop = context.WithCancel(context.Background())
 	driver.Start(host{l})
 	return l
@@ -187,30 +189,4 @@ func (l *Locker) shutDown() {
 // engine's own must not pass for the end of the caller's context.
 func unavailable(cause error) error {
 	return fmt.Errorf("%w: %s", lockers.ErrUnavailable, cause.Error())
-}
-
-// host keeps the driver's methods off the Locker's exported surface.
-type host struct{ l *Locker }
-
-func (h host) ID() string { return h.l.id }
-
-func (h host) Notify(token string) {
-	h.l.mu.Lock()
-	defer h.l.mu.Unlock()
-	now := h.l.now()
-	h.l.enrol(now)
-	if t := h.l.tokens.entries[token]; t != nil {
-		for c := range t.all {
-			c.doubt(now)
-		}
-	}
-}
-
-func (h host) NotifyAll() {
-	h.l.mu.Lock()
-	defer h.l.mu.Unlock()
-	now := h.l.now()
-	for c := range h.l.claims {
-		c.doubt(now)
-	}
 }

@@ -97,14 +97,24 @@ func (h *hold) finish(ran bool) error {
 	if ran {
 		keepUntil = h.keepUntil
 	}
+	lost, followed := h.lost, false
 	for _, c := range h.claims {
 		c.keepUntil = keepUntil
+		followed = followed || c.lane != nil && c.lane.next() != nil
 	}
-	lost := h.lost
-	// The release is queued before the next in the lane can queue its try.
 	claims := h.drop(0)
-	f := sendRelease(claims, keepUntil)
+	f := newRelease(claims, keepUntil)
+	if f != nil && followed {
+		f.send() // before the next in the lane can queue its try
+	}
 	l.mu.Unlock()
+	switch {
+	case f == nil || followed:
+	case lost != nil:
+		f.send()
+	default:
+		f.launch(releasePatience)
+	}
 
 	if lost != nil {
 		_ = l.awaitRelease(f, keepUntil, now.add(briefPatience))

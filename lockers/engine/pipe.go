@@ -17,24 +17,26 @@ const (
 )
 
 // A pipe carries ops to the driver by group commit: what queues up while one
-// batch is in flight goes out as the next. Callers never do the I/O themselves,
-// so they can leave on time whatever the driver's client does.
+// batch is in flight goes out as the next. Senders do the I/O, so callers can
+// leave on time whatever the driver's client does. A [solo] is the exception.
 type pipe struct {
 	l      *Locker
 	kick   chan struct{} // wakes the parked sender; it has room for every busy one
 	renews bool
 
 	answered atomic.Bool // an Acquire has been, since the breaker last looked
+	calm     atomic.Bool // the last batch was one flight's, and quick
 
-	mu       sync.Mutex
-	queue    []*Op
-	busy     int           // senders at work
-	stalled  int           // those of them that the stall timer has given up on
-	epoch    int           // how often it has
-	parked   bool          // one sender is kept, for its grown stack
-	floor    time.Duration // about the shortest recent round trip
-	lastSend instant
-	watching bool // the stall timer is set
+	mu        sync.Mutex
+	queue     []*Op
+	busy      int           // senders at work
+	stalled   int           // those of them that the stall timer has given up on
+	epoch     int           // how often it has
+	parked    bool          // one sender is kept, for its grown stack
+	floor     time.Duration // about the shortest recent round trip
+	lastSend  instant
+	soloAfter instant
+	watching  bool // the stall timer is set
 }
 
 func newPipe(l *Locker) *pipe { return &pipe{l: l, kick: make(chan struct{}, l.cfg.Senders)} }
@@ -121,27 +123,52 @@ func (p *pipe) run() {
 		} else {
 			p.queue = nil
 		}
-		epoch, sent := p.epoch, p.l.now()
-		p.lastSend = sent
+		trip := p.depart()
 		p.mu.Unlock()
 
-		p.carry(batch, sent)
+		alone := batch[0].flight == batch[n-1].flight
+		p.carry(batch, trip.sent)
 		clear(batch)
 
-		took := p.l.now().sub(sent)
 		p.mu.Lock()
-		if epoch != p.epoch {
-			p.stalled = max(p.stalled-1, 0)
-		}
-		p.floor = min(took, p.floor+p.floor/8+10*time.Microsecond)
+		p.arrive(trip, alone)
 		p.mu.Unlock()
 	}
 }
 
-// park unlocks p.mu and reports whether the sender has been given more work.
-func (p *pipe) park() bool {
+// A trip is one batch's time at the driver. p.mu is held as it departs and arrives.
+type trip struct {
+	epoch int
+	sent  instant
+}
+
+func (p *pipe) depart() trip {
+	p.lastSend = p.l.now()
+	return trip{p.epoch, p.lastSend}
+}
+
+func (p *pipe) arrive(t trip, alone bool) {
+	if t.epoch != p.epoch {
+		p.stalled = max(p.stalled-1, 0)
+	}
+	now := p.l.now()
+	took := now.sub(t.sent)
+	p.floor = min(took, p.floor+p.floor/8+10*time.Microsecond)
+	calm := p.l.prompt != nil && alone && len(p.queue) == 0 && took < soloTrip && now >= p.soloAfter
+	if p.calm.Load() != calm {
+		p.calm.Store(calm)
+	}
+}
+
+// retire takes a sender off the count. It is called with p.mu held.
+func (p *pipe) retire() {
 	p.busy--
 	p.stalled = min(p.stalled, p.busy)
+}
+
+// park unlocks p.mu and reports whether the sender has been given more work.
+func (p *pipe) park() bool {
+	p.retire()
 	spare := p.parked
 	p.parked = true
 	p.mu.Unlock()
@@ -182,6 +209,10 @@ func (p *pipe) carry(batch []*Op, sent instant) {
 	if wanted > 0 {
 		p.l.driver.Do(p.l.beat().io, batch[:wanted:wanted])
 	}
+	p.finish(batch)
+}
+
+func (p *pipe) finish(batch []*Op) {
 	if p.renews {
 		// Once for the batch. With thousands of timers queuing for the mutex, a turn
 		// for each renewal would leave them unconfirmed until their leases ended.

@@ -22,6 +22,15 @@ var errNoAnswer = errors.New("no answer in time")
 // sendRelease gives back the ended claims that the server may know of, keeping
 // those that it granted until keepUntil. It returns nil if there are none.
 func sendRelease(claims []*claim, keepUntil instant) *flight {
+	f := newRelease(claims, keepUntil)
+	if f != nil {
+		f.send()
+	}
+	return f
+}
+
+// newRelease is the flight for sendRelease, or nil.
+func newRelease(claims []*claim, keepUntil instant) *flight {
 	unknown := func(c *claim) bool { return !c.onServer }
 	if slices.ContainsFunc(claims, unknown) {
 		claims = slices.DeleteFunc(slices.Clone(claims), unknown)
@@ -36,7 +45,7 @@ func sendRelease(claims []*claim, keepUntil instant) *flight {
 			f.ops[i].TTL = keep
 		}
 	}
-	return f.send()
+	return f
 }
 
 // awaitRelease waits for f until the given time. What is unconfirmed by then is

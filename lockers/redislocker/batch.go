@@ -2,8 +2,7 @@ package redislocker
 
 import (
 	_ "embed"
-	"errors"
-	"fmt"
+	"hash/maphash"
 	"strconv"
 	"strings"
 	"time"
@@ -23,13 +22,6 @@ const (
 	maxBatch = 256
 
 	valuePrefix = "taglock:1 "
-
-	// A waiter near the front asks this often in case a notification was lost,
-	// or at the faster rate if none can come. Each frontRow waiters ahead of it
-	// add as much again.
-	backupPoll = 200 * time.Millisecond
-	deafPoll   = 20 * time.Millisecond
-	frontRow   = 8
 )
 
 var verbs = [...]any{engine.Acquire: "acquire", engine.Renew: "renew", engine.Release: "release", engine.Fence: "fence"}
@@ -52,44 +44,34 @@ type batch struct {
 	// so that a batch takes a few allocations whatever its size.
 	text  strings.Builder
 	words []string
+	since string
 }
 
-func newBatch(ops []*engine.Op, layout layout) *batch {
+// newBatch makes a call that does nothing after the cutoff, unless that is 0.
+func newBatch(ops []*engine.Op, layout layout, cutoff int64) *batch {
 	b := &batch{}
 	releases, plain := b.arrange(ops, layout)
-	others := len(ops) - plain
-	b.call = batchScript.Call(2*plain+3*others, 2+releases+3*(plain-releases)+4*others)
-	b.words = make([]string, 0, 5*plain+6*others)
-	size := 0
-	for _, op := range ops {
-		size += len(op.Key) + len(op.Token) + len(op.Spec.Method) + len(redisx.Process()) + 80
-	}
+	keys := 2*plain + 3*(len(ops)-plain)
+	values, size := b.measure(plain)
+	// Most batches have no more than a series of releases and one of acquires.
+	b.call = batchScript.Call(keys, 3+2*seriesHead+values)
+	b.words = make([]string, 0, keys+2*seriesHead+values)
 	b.text.Grow(size)
 
 	for _, op := range b.ops[:plain] {
 		b.add(lockKey(op.Key))
 	}
-	for _, op := range b.ops[:plain] {
-		b.addSideKey(lockKey(op.Key), queueSuffix)
+	for _, key := range b.words[:plain] {
+		b.addSideKey(key, queues())
 	}
 	for _, op := range b.ops[plain:] {
 		b.addKeys(op, layout)
 	}
-	b.call.Add(releases, plain-releases)
-	for _, op := range b.ops[:releases] {
-		b.addValue(op, 0)
-	}
-	if releases == len(ops) {
-		return b
-	}
-	now := time.Now().UnixMilli()
-	for i, op := range b.ops[releases:] {
-		if releases+i >= plain {
-			b.call.Add(verbs[op.Kind])
+	b.call.Add(releases, plain, cutoff)
+	for _, rest := range [...][]*engine.Op{b.ops[:plain], b.ops[plain:]} {
+		for len(rest) > 0 {
+			rest = b.addSeries(rest)
 		}
-		b.addValue(op, now)
-		b.addMillis(op.TTL)
-		b.addMillis(op.Place)
 	}
 	return b
 }
@@ -100,10 +82,13 @@ func (b *batch) arrange(ops []*engine.Op, layout layout) (releases, plain int) {
 	const release, acquire, other = 0, 1, 2
 	var counts [3]int
 	groups := make([]uint8, 0, maxBatch)
-	var seen keySet
+	var seen *keySet
+	if len(ops) > 1 {
+		seen = new(keySet)
+	}
 	for i, op := range ops {
 		group := uint8(other)
-		if first := len(ops) == 1 || seen.add(ops, i); first && layout != moving && !op.Spec.Shared() {
+		if first := seen == nil || seen.add(ops, i); first && layout != moving && !op.Spec.Shared() {
 			if op.Kind == engine.Acquire {
 				group = acquire
 			} else if op.Kind == engine.Release && op.TTL <= 0 {
@@ -126,13 +111,15 @@ func (b *batch) arrange(ops []*engine.Op, layout layout) (releases, plain int) {
 }
 
 // A keySet finds the repeated keys of a batch without allocating: it has a bit
-// for each checksum seen, and compares keys only when a bit is already set.
-type keySet [64]uint64
+// for each hash seen, and compares keys only when a bit is already set.
+type keySet [256]uint64
+
+var keySeed = maphash.MakeSeed()
 
 // add reports whether ops[i] is the first op on its key.
 func (s *keySet) add(ops []*engine.Op, i int) bool {
-	sum := crc(0, ops[i].Key)
-	word, bit := &s[sum/64%64], uint64(1)<<(sum%64)
+	hash := maphash.String(keySeed, ops[i].Key)
+	word, bit := &s[uint8(hash/64)], uint64(1)<<(hash%64)
 	if *word&bit != 0 {
 		for _, op := range ops[:i] {
 			if op.Key == ops[i].Key {
@@ -144,16 +131,34 @@ func (s *keySet) add(ops []*engine.Op, i int) bool {
 	return true
 }
 
-func (b *batch) add(word string) {
+// measure returns about how many values the batch has, and how much text.
+func (b *batch) measure(plain int) (values, size int) {
+	const side, head, tail, numbers = len(holdersSuffix) + padLen, len(valuePrefix + "permits=10  "), 15, 32
+	token := ""
+	for i, op := range b.ops {
+		if size += len(op.Key) + side; i >= plain {
+			size += len(op.Key) + side
+		}
+		if op.Token == token {
+			continue
+		}
+		token, values = op.Token, values+1
+		if size += head + len(token); namesCaller(op) {
+			size += len(redisx.Process()) + len(op.Spec.Method) + tail
+		}
+	}
+	return values, size + numbers
+}
+
+func (b *batch) add(word string) *string {
 	b.words = append(b.words, word)
-	b.call.Add(&b.words[len(b.words)-1])
+	added := &b.words[len(b.words)-1]
+	b.call.Add(added)
+	return added
 }
 
 // addText adds what was written to text after its first start bytes.
-func (b *batch) addText(start int, more ...string) {
-	b.write(more...)
-	b.add(b.text.String()[start:])
-}
+func (b *batch) addText(start int) { b.add(b.text.String()[start:]) }
 
 func (b *batch) write(parts ...string) {
 	for _, part := range parts {
@@ -165,17 +170,25 @@ func (b *batch) writeInt(n int64) {
 	b.text.Write(strconv.AppendInt(make([]byte, 0, 20), n, 10))
 }
 
-func (b *batch) addSideKey(key, suffix string) {
-	b.addText(b.text.Len(), key, suffix, sidePad(key, suffix))
+func (b *batch) addSideKey(key string, side *side) {
+	start := b.text.Len()
+	b.write(key, side.suffix, side.pad(key))
+	b.addText(start)
 }
 
 func (b *batch) addMillis(d time.Duration) {
-	start, millis := b.text.Len(), max(d, 0).Milliseconds()
-	if d%time.Millisecond > 0 {
-		millis++
-	}
-	b.writeInt(millis)
+	start := b.text.Len()
+	b.writeInt(millis(d))
 	b.addText(start)
+}
+
+// millis rounds up.
+func millis(d time.Duration) int64 {
+	n := max(d, 0).Milliseconds()
+	if d%time.Millisecond > 0 {
+		n++
+	}
+	return n
 }
 
 // addKeys names no more keys than op needs, as a migrating slot serves only
@@ -185,7 +198,7 @@ func (b *batch) addKeys(op *engine.Op, layout layout) {
 	b.add(key)
 	// A fair acquire must not jump the queue: it fails until the slot has moved.
 	if op.Kind == engine.Acquire && (layout != moving || op.Spec.Fair) || op.Kind == engine.Release && layout != moving {
-		b.addSideKey(key, queueSuffix)
+		b.addSideKey(key, queues())
 	} else {
 		b.add(key)
 	}
@@ -193,22 +206,73 @@ func (b *batch) addKeys(op *engine.Op, layout layout) {
 	case op.Kind == engine.Fence:
 		b.add(fenceKey(key, layout != single))
 	case op.Spec.Shared():
-		b.addSideKey(key, holdersSuffix)
+		b.addSideKey(key, holders())
 	default:
 		b.add(key)
 	}
 }
 
-// addValue adds op's stored value, or only its head if that tells it apart.
-func (b *batch) addValue(op *engine.Op, since int64) {
+// seriesHead is how many arguments come before the values of a series.
+const seriesHead = 5
+
+// addSeries adds as many of ops as make one series, and returns the rest.
+func (b *batch) addSeries(ops []*engine.Op) []*engine.Op {
+	first, width := ops[0], sameValue(ops)
+	b.call.Add(verb(first))
+	b.addMillis(first.TTL)
+	b.addMillis(first.Place)
+	b.call.Add(width)
+	count, values := b.add(""), 0
+	for ; len(ops) > 0 && alike(first, ops[0]) && sameValue(ops) == width; ops = ops[width:] {
+		b.addValue(ops[0])
+		values++
+	}
+	*count = strconv.Itoa(values)
+	return ops
+}
+
+// alike reports whether two ops can be in one series.
+func alike(a, b *engine.Op) bool {
+	return a.Kind == b.Kind && a.TTL == b.TTL && a.Place == b.Place && inherits(a.Spec) == inherits(b.Spec)
+}
+
+func verb(op *engine.Op) any {
+	if op.Kind == engine.Acquire && inherits(op.Spec) {
+		return "inherit"
+	}
+	return verbs[op.Kind]
+}
+
+// inherits reports whether a release grants the lock to a waiter with this spec,
+// rather than only waking it. The others need a full lease, to hand the lock off.
+func inherits(spec *lockers.Spec) bool { return spec.Fair || spec.Shared() }
+
+// sameValue counts the leading ops that differ in nothing but their key.
+func sameValue(ops []*engine.Op) int {
+	n := 1
+	for n < len(ops) && ops[n].Token == ops[0].Token && ops[n].Spec == ops[0].Spec && alike(ops[n], ops[0]) {
+		n++
+	}
+	return n
+}
+
+// addValue adds op's stored value, or as much of its start as the script needs.
+func (b *batch) addValue(op *engine.Op) {
 	start := b.text.Len()
 	b.write(valuePrefix, mode(op.Spec), " ", op.Token, " ")
-	if op.Kind == engine.Acquire || op.Spec.Shared() {
+	if namesCaller(op) {
 		b.write(redisx.Process(), " ", op.Spec.Method, " ")
-		b.writeInt(since)
+	}
+	if op.Kind == engine.Acquire {
+		if b.since == "" {
+			b.since = strconv.FormatInt(time.Now().UnixMilli(), 10)
+		}
+		b.write(b.since)
 	}
 	b.addText(start)
 }
+
+func namesCaller(op *engine.Op) bool { return op.Kind == engine.Acquire || inherits(op.Spec) }
 
 func mode(spec *lockers.Spec) string {
 	switch {
@@ -219,43 +283,4 @@ func mode(spec *lockers.Spec) string {
 	default:
 		return "write"
 	}
-}
-
-var errBadReply = errors.New("unexpected reply from the lock script")
-
-// settle sets the result of each op from the call's. poll is how often a waiter
-// at the front should ask.
-func (b *batch) settle(poll time.Duration) {
-	replies, _ := b.call.Reply.([]any)
-	for i, op := range b.ops {
-		op.OK, op.Err = false, b.call.Err
-		reply := b.call.Reply
-		if len(replies) == len(b.ops) {
-			reply = replies[i]
-		}
-		switch reply := reply.(type) {
-		case int64:
-			op.OK = reply > 0
-			if op.Kind == engine.Fence {
-				op.Fence = reply
-			} else if reply < 0 {
-				op.Retry = retryAfter(-reply, poll)
-			}
-		case string:
-			op.Err = redisx.Classify(redisx.ReplyError(reply))
-		default:
-			if op.Err == nil {
-				op.Err = fmt.Errorf("%w: %T", errBadReply, reply)
-			}
-		}
-	}
-}
-
-// retryAfter decodes a refusal.
-func retryAfter(code int64, poll time.Duration) time.Duration {
-	ahead, change := code/1000, time.Duration(code%1000)*time.Millisecond
-	if ahead < frontRow {
-		return min(poll, change)
-	}
-	return poll * time.Duration(1+ahead/frontRow)
 }

@@ -1,69 +1,79 @@
--- batch.lua carries out a batch of operations, in three groups:
+-- batch.lua carries out a batch of operations: first plain releases, then plain
+-- acquires, then any others. Plain means exclusive, and first on its key.
 --
---   R plain releases   KEYS: lock, and later queue   ARGV: head
---   A plain acquires   KEYS: lock, and later queue   ARGV: value, ttl, place
---   any others         KEYS: lock, queue, extra      ARGV: verb, value, ttl, place
+--   KEYS  the lock of each plain operation; the queue of each; and for each other
+--         operation its lock, its queue, and its shared holders or fence counter
+--   ARGV  how many plain releases; how many plain operations; the time after which
+--         to do nothing, or 0; and then the operations, in series
 --
--- ARGV starts with R and A. KEYS starts with the R + A locks, which all differ,
--- and then their queues. Plain means exclusive. "value" is what the lock stores
--- and "head" its start, up to the token; docs/redis.md has the format. "extra" is
--- the set of shared holders or the fence counter. A side key that an operation
--- must do without is given as the lock's own key.
+-- A series is a verb, a ttl, a place, a width, a count, and that many values, each
+-- for `width` operations. A value is what the lock stores; docs/redis.md has the
+-- format. Only an acquire needs all of it, and the rest give its start. A side key
+-- that an operation must do without is given as the lock's own key.
 --
 -- The reply is 1 if every operation was plain and succeeded. Otherwise it has an
 -- entry for each: 1 for yes, 0 for no, a fence, the text of an error, or for a
 -- refusal -(1000 * waiters ahead + ms until a change that nobody will announce).
+-- The server's time follows them. Times are in milliseconds.
 
 local KEYS, ARGV, call = KEYS, ARGV, redis.call
-local releases = ARGV[1] + 0
-local plain = releases + ARGV[2]
-local others = (#KEYS - 2 * plain) / 3
+local releases, plain = ARGV[1] + 0, ARGV[2] + 0
 local todo -- plain operations that need the general code
+local time
 
-if plain > 0 then
-  local queues = call('EXISTS', unpack(KEYS, plain + 1, 2 * plain))
-  if queues > 0 then
-    todo = {}
-    for i = 1, plain do
-      if queues == plain or call('EXISTS', KEYS[plain + i]) == 1 then todo[i] = true end
-    end
+if ARGV[3] ~= '0' then
+  time = call('TIME')
+  if time[1] * 1000 + time[2] / 1000 > ARGV[3] + 0 then
+    return redis.error_reply('LATE the caller has stopped waiting for this request')
   end
+end
 
-  if releases > 0 then
-    -- MGET, unlike GET, does not fail on a key of another type.
-    local found, n = call('MGET', unpack(KEYS, 1, releases)), 0
-    for i = 1, releases do
-      local value, head = found[i], ARGV[2 + i]
-      if value and not (todo and todo[i]) and string.find(value, head, 1, true) == 1 then
-        n = n + 1
-        found[n] = KEYS[i]
-      else
-        todo = todo or {}
-        todo[i] = true
+local queues = plain > 0 and call('EXISTS', unpack(KEYS, plain + 1, 2 * plain)) or 0
+if queues > 0 then
+  todo = {}
+  for i = 1, plain do
+    todo[i] = queues == plain or call('EXISTS', KEYS[plain + i]) == 1
+  end
+end
+
+if queues < plain then
+  -- MGET, unlike GET, does not fail on a key of another type.
+  local found = releases > 0 and call('MGET', unpack(KEYS, 1, releases))
+  local pcall, find = redis.pcall, string.find
+  local i, a, freed, ours = 0, 4, 0, nil
+  while i < plain do
+    local ttl, width, last = ARGV[a + 1], ARGV[a + 3] + 0, a + 4 + ARGV[a + 4]
+    for v = a + 5, last do
+      local value = ARGV[v]
+      for k = i + 1, i + width do
+        local done
+        if todo and todo[k] then
+          done = false
+        elseif k > releases then
+          local reply = pcall('SET', KEYS[k], value, 'NX', 'PX', ttl)
+          done = reply and reply.ok
+        elseif found[k] and (found[k] == ours or find(found[k], value, 1, true) == 1) then
+          done, ours, freed = true, found[k], freed + 1
+          found[freed] = KEYS[k]
+        end
+        if not done then
+          todo = todo or {}
+          todo[k] = true
+        end
       end
+      i, ours = i + width, nil
     end
-    if n > 0 then call('DEL', unpack(found, 1, n)) end
+    a = last + 1
   end
-
-  local a, pcall = 3 + releases, redis.pcall
-  for i = releases + 1, plain do
-    if not (todo and todo[i]) then
-      local reply = pcall('SET', KEYS[i], ARGV[a], 'NX', 'PX', ARGV[a + 1])
-      if not (reply and reply.ok) then
-        todo = todo or {}
-        todo[i] = true
-      end
-    end
-    a = a + 3
-  end
+  if freed > 0 then call('DEL', unpack(found, 1, freed)) end
 
   -- Lua makes the functions below anew on each run, so most runs end here.
-  if not todo and others == 0 then return 1 end
+  if not todo and #KEYS == 2 * plain then return 1 end
 end
 
 local NEVER, FOREIGN_POLL = 999, 20
 
-local time = call('TIME')
+time = time or call('TIME')
 local micros = time[1] * 1000000 + time[2]
 local now = math.floor(micros / 1000)
 local nowText = string.format('%.0f', now)
@@ -96,7 +106,8 @@ local function drop(set, entry)
   return call('ZREM', set, entry, '~' .. entry) > 0
 end
 
--- The queue: "MODE TOKEN" by order of arrival, and the twin by -expiry.
+-- The queue: "MODE TOKEN" by order of arrival, and the twin by -expiry. An heir,
+-- to whom a release grants the lock, has "MODE TOKEN PID HOST METHOD".
 
 local function pruneQueue(queue)
   for _, twin in ipairs(call('ZRANGEBYSCORE', queue, '(-' .. nowText, '(0')) do
@@ -104,34 +115,24 @@ local function pruneQueue(queue)
   end
 end
 
--- Calls visit with the mode and token of each waiter in turn, until it says no.
+-- Calls visit with the mode, token and entry of each waiter in turn, until it says no.
 local function walk(queue, visit)
+  pruneQueue(queue)
   local after, size = 0, 2
   repeat
     local page = call('ZRANGEBYSCORE', queue, '(' .. after, '+inf', 'WITHSCORES', 'LIMIT', 0, size)
     for i = 1, #page, 2 do
-      if not visit(string.match(page[i], '(%S+) (%S+)')) then return end
+      local mode, token = string.match(page[i], '(%S+) (%S+)')
+      if not visit(mode, token, page[i]) then return end
     end
     local more = #page == 2 * size
     after, size = page[#page], 64
   until not more
 end
 
--- Notifies the waiters that can join `count` holders in mode `held`, if any.
-local function wake(queue, held, count)
-  pruneQueue(queue)
-  walk(queue, function(mode, token)
-    if held and not (shares(mode, held) and count < limit(mode)) then return false end
-    redis.pcall('PUBLISH', 'taglock:' .. string.sub(token, 1, 16), token)
-    held, count = mode, count + 1
-    return true
-  end)
-end
-
 -- Reports whether the waiters ahead of token leave room for it.
 local function inTurn(queue, mode, token, count)
   local room, most = true, limit(mode)
-  pruneQueue(queue)
   walk(queue, function(other, waiter)
     if waiter == token then return false end
     count = count + 1
@@ -139,6 +140,11 @@ local function inTurn(queue, mode, token, count)
     return room
   end)
   return room
+end
+
+-- The entry of a value, or of its start.
+local function entryOf(value)
+  return string.match(value, '^%S+ (.*) %d*$')
 end
 
 -- Gives entry a place, or prolongs it, and returns how many wait ahead of it.
@@ -155,7 +161,7 @@ end
 -- The shared holders: "TOKEN PID HOST METHOD" by expiry, and the twin by -since.
 
 local function holder(value)
-  return string.match(value, '^%S+ %S+ (.*) (%d+)$')
+  return string.match(value, '^%S+ %S+ (.*) (%d*)$')
 end
 
 local function countHolders(holders)
@@ -178,6 +184,52 @@ local function mirror(key, holders, mode)
   call('PEXPIRE', holders, left)
 end
 
+-- Reports whether the holders leave room for one more in mode, how many share
+-- with it, and the lock's PTTL and token.
+local function vacancy(key, holders, mode)
+  local left = call('PTTL', key)
+  if left == -2 then return true, 0, left end
+  local held, owner = parse(read(key))
+  local count = shares(mode, held) and countHolders(holders) or 0
+  -- With no holders on record, nobody knows how many there are.
+  return count > 0 and count < limit(mode), count, left, owner
+end
+
+-- Makes a holder where there is a vacancy.
+local function grant(key, holders, mode, value, ttl, left)
+  if mode == 'write' then return call('SET', key, value, 'PX', ttl) end
+  -- Holders that outlived their lock, which somebody deleted, have lost it.
+  if left == -2 then call('DEL', holders) end
+  local name, since = holder(value)
+  call('ZADD', holders, now + ttl, name, '-' .. since, '~' .. name)
+  if ttl + 0 >= left then
+    call('SET', key, value, 'PX', ttl)
+    call('PEXPIRE', holders, ttl)
+  end
+end
+
+-- Grants the lock to an heir, if it can, and returns the message for its locker. The
+-- heir may be dead, so the grant ends when its place would have.
+local function bequeath(key, queue, holders, mode, token, entry)
+  if entry == mode .. ' ' .. token or not (holders or mode == 'write') then return token end
+  local room, _, left = vacancy(key, holders, mode)
+  if not room then return token end
+  local expiry = -call('ZSCORE', queue, '~' .. entry)
+  grant(key, holders, mode, 'taglock:1 ' .. entry .. ' ' .. nowText, math.max(expiry - now, 1), left)
+  drop(queue, entry)
+  return string.format('%s %.0f', token, expiry)
+end
+
+-- Lets in, or notifies, the waiters that can join `count` holders in mode `held`.
+local function wake(key, queue, holders, held, count)
+  walk(queue, function(mode, token, entry)
+    if held and not (shares(mode, held) and count < limit(mode)) then return false end
+    redis.pcall('PUBLISH', 'taglock:' .. string.sub(token, 1, 16), bequeath(key, queue, holders, mode, token, entry))
+    held, count = mode, count + 1
+    return true
+  end)
+end
+
 local verbs = {}
 
 function verbs.renew(key, _, holders, value, ttl)
@@ -194,34 +246,17 @@ function verbs.renew(key, _, holders, value, ttl)
   return 1
 end
 
-function verbs.acquire(key, queue, holders, value, ttl, place)
+function verbs.acquire(key, queue, holders, value, ttl, place, entry)
   local mode, token = parse(value)
-  local held, owner = parse(read(key))
-  local left, count = call('PTTL', key), 0
-  local room = left == -2
-  if shares(mode, held) then
-    count = countHolders(holders)
-    -- With no holders on record, nobody knows how many there are.
-    room = count > 0 and count < limit(mode)
-    owner = holdsShare(holders, value) and token
+  local room, count, left, owner = vacancy(key, holders, mode)
+  if count > 0 and holdsShare(holders, value) or mode == 'write' and owner == token then
+    return verbs.renew(key, queue, holders, value, ttl)
   end
-  if owner == token then return verbs.renew(key, queue, holders, value, ttl) end
 
-  local entry = mode .. ' ' .. token
+  entry = entry or mode .. ' ' .. token
   local queued = room and exists(queue)
   if room and (not queued or inTurn(queue, mode, token, count)) then
-    if mode == 'write' then
-      call('SET', key, value, 'PX', ttl)
-    else
-      -- Holders that outlived their lock, which somebody deleted, have lost it.
-      if count == 0 then call('DEL', holders) end
-      local name, since = holder(value)
-      call('ZADD', holders, now + ttl, name, '-' .. since, '~' .. name)
-      if ttl + 0 >= left then
-        call('SET', key, value, 'PX', ttl)
-        call('PEXPIRE', holders, ttl)
-      end
-    end
+    grant(key, holders, mode, value, ttl, left)
     if queued then drop(queue, entry) end
     return 1
   end
@@ -233,10 +268,14 @@ function verbs.acquire(key, queue, holders, value, ttl, place)
     left = -soonest[2] - now
   elseif count > 0 then
     left = call('ZRANGEBYSCORE', holders, '(0', '+inf', 'WITHSCORES', 'LIMIT', 0, 1)[2] - now
-  elseif not (held and queue) then
+  elseif not (owner and queue) then
     left = left < 0 and FOREIGN_POLL or math.min(left, FOREIGN_POLL)
   end
   return -(1000 * ahead + (left < 0 and NEVER or math.min(left + 1, NEVER)))
+end
+
+function verbs.inherit(key, queue, holders, value, ttl, place)
+  return verbs.acquire(key, queue, holders, value, ttl, place, entryOf(value))
 end
 
 function verbs.release(key, queue, holders, value, ttl)
@@ -258,8 +297,8 @@ function verbs.release(key, queue, holders, value, ttl)
     call('DEL', key)
     was, held = true, nil
   end
-  if exists(queue) and (drop(queue, mode .. ' ' .. token) or was) then
-    wake(queue, held, shared and countHolders(holders) or 0)
+  if exists(queue) and (drop(queue, entryOf(value)) or was) then
+    wake(key, queue, holders, held, shared and countHolders(holders) or 0)
   end
   return was and 1 or 0
 end
@@ -275,25 +314,29 @@ function verbs.fence(key, _, counter, value)
 end
 
 -- One operation's failure is not its neighbours'.
-local function try(verb, key, queue, ...)
-  local ok, reply = pcall(verbs[verb], key, queue ~= key and queue, ...)
+local function try(verb, key, queue, extra, ...)
+  local ok, reply = pcall(verbs[verb], key, queue ~= key and queue, extra ~= key and extra, ...)
   if ok then return reply end
   return type(reply) == 'table' and reply.err or tostring(reply)
 end
 
-local replies, a = {}, 3
-for i = 1, plain do
-  if not (todo and todo[i]) then
-    replies[i] = 1
-  elseif i <= releases then
-    replies[i] = try('release', KEYS[i], KEYS[plain + i], nil, ARGV[a], '0')
-  else
-    replies[i] = try('acquire', KEYS[i], KEYS[plain + i], nil, ARGV[a], ARGV[a + 1], ARGV[a + 2])
+local replies, i, a = {}, 0, 4
+while ARGV[a] do
+  local verb, ttl, place, last = ARGV[a], ARGV[a + 1], ARGV[a + 2], a + 4 + ARGV[a + 4]
+  for v = a + 5, last do
+    for _ = 1, ARGV[a + 3] + 0 do
+      i = i + 1
+      if i > plain then
+        local k = 3 * i - plain - 2
+        replies[i] = try(verb, KEYS[k], KEYS[k + 1], KEYS[k + 2], ARGV[v], ttl, place)
+      elseif todo and todo[i] then
+        replies[i] = try(verb, KEYS[i], KEYS[plain + i], KEYS[i], ARGV[v], ttl, place)
+      else
+        replies[i] = 1
+      end
+    end
   end
-  a = a + (i <= releases and 1 or 3)
+  a = last + 1
 end
-for k = 2 * plain + 1, #KEYS, 3 do
-  replies[#replies + 1] = try(ARGV[a], KEYS[k], KEYS[k + 1], KEYS[k + 2], ARGV[a + 1], ARGV[a + 2], ARGV[a + 3])
-  a = a + 4
-end
+replies[i + 1] = now
 return replies

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -84,6 +85,25 @@ func (d *clusterDriver) Do(ctx context.Context, ops []*engine.Op) {
 		}
 	}
 	others.Wait()
+}
+
+func (d *clusterDriver) DoWithin(limit time.Duration, ops []*engine.Op) bool {
+	if len(ops) > 1 {
+		return false // a node might carry out some and turn others away
+	}
+	op := ops[0]
+	client, err := d.cluster.MasterForKey(spent, lockKey(op.Key))
+	if err != nil {
+		return false
+	}
+	node := d.node(client)
+	d.lookouts.post(node)
+	if !d.deliveryTo(node, cluster).within(limit, ops) {
+		return false
+	}
+	_, moved := redis.IsMovedError(op.Err)
+	_, ask := redis.IsAskError(op.Err)
+	return !moved && !ask && !redis.IsTryAgainError(op.Err) // Do follows these
 }
 
 // deliver sends groups of ops, each in one slot, and sends on what the node

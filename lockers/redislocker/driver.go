@@ -40,6 +40,7 @@ type delivery struct {
 	layout layout
 	asking bool
 	poll   time.Duration
+	cutoff int64 // the server's time after which to do nothing, or 0
 }
 
 func (d *base) deliveryTo(node *redisx.Node, layout layout) delivery {
@@ -79,6 +80,21 @@ func (d delivery) do(ctx context.Context, groups ...[]*engine.Op) {
 	}
 }
 
+// within is [engine.Prompt.DoWithin].
+func (d delivery) within(limit time.Duration, ops []*engine.Op) bool {
+	hurried, cutoff := d.node.Within(limit)
+	if hurried == nil {
+		return false
+	}
+	// A try that arrived after its caller had come and gone would hold the key for a
+	// lease. A release is welcome at any time.
+	if d.node = hurried.Node; ops[0].Kind == engine.Acquire {
+		d.cutoff = cutoff
+	}
+	d.do(hurried.Context(), ops)
+	return true
+}
+
 // promised reports whether a caller will rely on what op wrote. A release that
 // a fail-over undoes only blocks others for the rest of its lease.
 func promised(op *engine.Op) bool {
@@ -90,7 +106,7 @@ func (d delivery) send(ctx context.Context, groups [][]*engine.Op) error {
 	batches, calls := make([]*batch, 0, 1), make([]*redisx.Call, 0, 1)
 	durable := false
 	for _, ops := range groups {
-		b := newBatch(ops, d.layout)
+		b := newBatch(ops, d.layout, d.cutoff)
 		b.call.Asking = d.asking
 		batches, calls = append(batches, b), append(calls, b.call)
 		for _, op := range ops {
@@ -98,8 +114,11 @@ func (d delivery) send(ctx context.Context, groups [][]*engine.Op) error {
 		}
 	}
 	err := d.node.Run(ctx, durable, calls...)
+	// A grant that a release makes waits for no replica, and on a Cluster it may come
+	// from a node with another clock. Such a waiter has to ask once more.
+	tickets := d.layout == single && !d.node.Replicated()
 	for _, b := range batches {
-		b.settle(d.poll)
+		b.settle(d.poll, tickets)
 		// One forbidden key stops a call before it starts. The others get their own.
 		if len(b.ops) > 1 && forbiddenKey(b.call.Err) {
 			err = errors.Join(err, d.send(ctx, apart(b.ops)))
@@ -177,6 +196,10 @@ func (d *singleDriver) Ping(ctx context.Context) error {
 		return errClusterNode
 	}
 	return nil
+}
+
+func (d *singleDriver) DoWithin(limit time.Duration, ops []*engine.Op) bool {
+	return d.deliveryTo(d.node, single).within(limit, ops)
 }
 
 func (d *singleDriver) Do(ctx context.Context, ops []*engine.Op) {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"os"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -25,7 +27,7 @@ const (
 )
 
 // An inbox is a locker's one subscription. Scripts publish to it the tokens that
-// should ask again. Its breaking is also the first sign of a restart.
+// should ask again, or have been granted their lock. Its breaking is also the first sign of a restart.
 type inbox struct {
 	listening atomic.Bool
 	cancel    context.CancelFunc
@@ -84,8 +86,17 @@ func (in *inbox) listen(ctx context.Context, client redis.UniversalClient, host 
 		}
 		connected, pinged = true, false
 		if message, ok := message.(*redis.Message); ok {
-			host.Notify(message.Payload)
+			deliver(host, message.Payload)
 		}
+	}
+}
+
+func deliver(host engine.Host, message string) {
+	token, end, _ := strings.Cut(message, " ")
+	if ticket, err := strconv.ParseInt(end, 10, 64); err == nil {
+		host.Grant(token, ticket)
+	} else {
+		host.Notify(token)
 	}
 }
 

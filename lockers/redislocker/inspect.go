@@ -121,9 +121,9 @@ func Unlock(ctx context.Context, client redis.UniversalClient, key, token string
 	}
 	released := 0
 	if i := slices.IndexFunc(info.Holders, func(h Holder) bool { return h.Token == token }); i >= 0 {
-		const noPlainOps = 0
+		const none, one = 0, 1 // batch.lua says of what
 		released, err = first(client.Eval(ctx, batchSource, allKeys(key),
-			noPlainOps, noPlainOps, "release", info.Holders[i].value, 0, 0))
+			none, none, none, "release", none, none, one, one, info.Holders[i].value))
 	}
 	if err != nil {
 		return fmt.Errorf("redislocker: unlock %q: %w", key, err)
@@ -142,7 +142,7 @@ func first(cmd *redis.Cmd) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if len(replies) == 1 {
+	if len(replies) == 2 {
 		if n, ok := replies[0].(int64); ok {
 			return int(n), nil
 		}
@@ -152,7 +152,7 @@ func first(cmd *redis.Cmd) (int, error) {
 
 func allKeys(key string) []string {
 	key = lockKey(key)
-	return []string{key, sideKey(key, queueSuffix), sideKey(key, holdersSuffix)}
+	return []string{key, queues().key(key), holders().key(key)}
 }
 
 // scan returns the users' keys that match pattern, sorted.

@@ -45,7 +45,7 @@ func TestStoredFormat(t *testing.T) {
 		}
 		assert.ElementsMatch(t, want, admin.Keys(ctx, "*").Val())
 		if places := admin.ZRangeWithScores(ctx, queueKey, 0, -1).Val(); assert.Len(t, places, 2) {
-			assert.Regexp(t, `^write [a-z0-9]+$`, places[1].Member)
+			assert.Regexp(t, fmt.Sprintf(`^write [a-z0-9]+ %d \S+ %s$`, os.Getpid(), fair.Method), places[1].Member)
 			assert.Equal(t, fmt.Sprint("~", places[1].Member), places[0].Member)
 			assert.InDelta(t, 1, places[1].Score, 0)
 			assert.InDelta(t, -time.Now().UnixMilli(), places[0].Score, 20e3)

@@ -17,7 +17,8 @@ const (
 	escapeSuffix = marker + "lock"
 
 	slotCount = 16384
-	padLen    = 4
+	noPad     = "\x00\x00\x00\x00"
+	padLen    = len(noPad)
 )
 
 // lockKey is the Redis key that stores the lock on key.
@@ -36,20 +37,38 @@ func userKey(stored string) (string, bool) {
 	return stored, !strings.Contains(stored, marker)
 }
 
-// sideKey names a key that belongs to the lock stored at key.
-func sideKey(key, suffix string) string {
-	return key + suffix + sidePad(key, suffix)
+// A side is a kind of key that belongs to a lock.
+type side struct {
+	suffix string
+	// What each byte of a lock's checksum adds to that of its side key, which spares
+	// a pass over the suffix.
+	high, low [256]uint16
 }
 
-// sidePad is the end of a side key's name, which puts it in its lock's slot.
+var queues, holders = newSide(queueSuffix), newSide(holdersSuffix)
+
+func newSide(suffix string) func() *side {
+	return sync.OnceValue(func() *side {
+		s := &side{suffix: suffix}
+		for i := range uint16(256) {
+			s.high[i], s.low[i] = crc(i<<8, suffix+noPad), crc(i, suffix+noPad)^crc(0, suffix+noPad)
+		}
+		return s
+	})
+}
+
+// key names the side key of the lock stored at key.
+func (s *side) key(key string) string { return key + s.suffix + s.pad(key) }
+
+// pad is the end of a side key's name, which puts it in its lock's slot.
 // Braces could not do that for every key, nor keep the key at the front where
 // ACL patterns look for it.
-func sidePad(key, suffix string) string {
+func (s *side) pad(key string) string {
 	if _, tagged := hashTag(key); tagged {
 		return pad(0, 0)
 	}
 	sum := crc(0, key)
-	return pad(crc(sum, suffix), sum%slotCount)
+	return pad(s.high[sum>>8]^s.low[uint8(sum)], sum)
 }
 
 // fenceKey names the counter for the lock stored at key. Locks share one if they
@@ -59,13 +78,13 @@ func fenceKey(key string, cluster bool) string {
 	if _, tagged := hashTag(name); tagged || !cluster {
 		return name + pad(0, 0)
 	}
-	return name + pad(crc(0, name), slot(key))
+	return name + pad(crc(0, name+noPad), slot(key))
 }
 
-// pad returns the letters that move a name with checksum sum into slot. The
-// checksum is linear, so one table serves all names.
+// pad returns the letters that move a name into slot, given its checksum with
+// noPad for them. The checksum is linear, so one table serves all names.
 func pad(sum, slot uint16) string {
-	i := int(crc(sum, "\x00\x00\x00\x00")^slot) % slotCount * padLen
+	i := int(sum^slot) % slotCount * padLen
 	return pads()[i : i+padLen]
 }
 
@@ -101,9 +120,15 @@ func hashTag(key string) (string, bool) {
 // crc continues the CRC-16/XMODEM checksum sum over text.
 func crc(sum uint16, text string) uint16 {
 	for i := range len(text) {
-		x := sum>>8 ^ uint16(text[i])
-		x ^= x >> 4
-		sum = sum<<8 ^ x<<12 ^ x<<5 ^ x
+		sum = sum<<8 ^ crcTable[byte(sum>>8)^text[i]]
 	}
 	return sum
 }
+
+var crcTable = func() (table [256]uint16) {
+	for i := range uint16(len(table)) {
+		x := i ^ i>>4
+		table[i] = x<<12 ^ x<<5 ^ x
+	}
+	return table
+}()

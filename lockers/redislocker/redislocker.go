@@ -85,7 +85,7 @@ func newDriver(client redis.UniversalClient, owned bool, options []Option) (engi
 	if err := redisx.CheckClient(client); err != nil {
 		return nil, err
 	}
-	s := settings{policy: redisx.Policy{ReplicaGrace: redisx.DefaultReplicaGrace}}
+	s := settings{policy: redisx.Policy{ReplicaGrace: redisx.DefaultReplicaGrace, Clock: true}}
 	for _, option := range options {
 		if option != nil {
 			option(&s)

@@ -21,12 +21,16 @@ type model struct {
 
 func (m *model) apply(op *engine.Op) bool {
 	same := func(other *engine.Op) bool { return other.Token == op.Token }
-	holds := slices.ContainsFunc(m.holders, same)
+	holds, waits := slices.ContainsFunc(m.holders, same), slices.ContainsFunc(m.waiters, same)
 	switch {
 	case op.Kind == engine.Release:
 		m.waiters = slices.DeleteFunc(m.waiters, same)
-		if op.TTL == 0 {
-			m.holders = slices.DeleteFunc(m.holders, same)
+		if holds && op.TTL > 0 {
+			return true
+		}
+		m.holders = slices.DeleteFunc(m.holders, same)
+		if holds || waits {
+			m.bequeath(op)
 		}
 		return holds
 	case op.Kind != engine.Acquire || holds:
@@ -36,9 +40,7 @@ func (m *model) apply(op *engine.Op) bool {
 	if place >= 0 {
 		ahead = ahead[:place]
 	}
-	rivals := slices.Concat(m.holders, ahead)
-	conflict := slices.ContainsFunc(rivals, func(other *engine.Op) bool { return other.Spec != op.Spec })
-	if !conflict && (op.Spec.Read || len(rivals) < max(op.Spec.Permits, 1)) {
+	if fits(op, slices.Concat(m.holders, ahead)) {
 		m.holders, m.waiters = append(m.holders, op), slices.DeleteFunc(m.waiters, same)
 		return true
 	}
@@ -48,23 +50,43 @@ func (m *model) apply(op *engine.Op) bool {
 	return false
 }
 
+func fits(op *engine.Op, rivals []*engine.Op) bool {
+	conflict := slices.ContainsFunc(rivals, func(other *engine.Op) bool { return other.Spec != op.Spec })
+	return !conflict && (op.Spec.Read || len(rivals) < max(op.Spec.Permits, 1))
+}
+
+// bequeath makes holders of the fair waiters that can enter, and of the shared ones
+// if the release named the set of holders.
+func (m *model) bequeath(release *engine.Op) {
+	var passed []*engine.Op
+	for len(m.waiters) > 0 && fits(m.waiters[0], slices.Concat(m.holders, passed)) {
+		if next := m.waiters[0]; next.Spec.Fair || next.Spec.Shared() && release.Spec.Shared() {
+			m.holders = append(m.holders, next)
+		} else {
+			passed = append(passed, next)
+		}
+		m.waiters = m.waiters[1:]
+	}
+	m.waiters = append(passed, m.waiters...)
+}
+
 func TestMixedBatchesMatchTheModel(t *testing.T) {
 	t.Parallel()
 	client := testserver.Redis(t).Client()
 	d, err := newDriver(client, false, nil)
 	require.NoError(t, err)
 	random := rand.New(rand.NewPCG(3, 4))
-	specs := []*lockers.Spec{{}, {Read: true}, {Permits: 2}}
+	specs := []*lockers.Spec{{}, {Read: true}, {Permits: 2}, {Fair: true}}
 	kinds := []engine.Kind{engine.Acquire, engine.Acquire, engine.Release, engine.Release, engine.Renew, engine.Fence}
 	var models [4]model
-	for range 1500 {
+	for range 2500 {
 		var ops []*engine.Op
 		var want []bool
 		for range 1 + random.IntN(8) {
-			key, claim := random.IntN(len(models)), random.IntN(9)
+			key, claim := random.IntN(len(models)), random.IntN(12)
 			op := &engine.Op{
 				Kind: kinds[random.IntN(len(kinds))], Key: fmt.Sprint("lock:", key), Token: fmt.Sprintf("%017d", claim),
-				Spec: specs[claim%3], TTL: time.Duration(1+random.IntN(3)) * time.Hour, Place: time.Duration(random.IntN(2)) * time.Hour,
+				Spec: specs[claim%len(specs)], TTL: time.Duration(1+random.IntN(3)) * time.Hour, Place: time.Duration(random.IntN(2)) * time.Hour,
 			}
 			if op.Kind == engine.Fence && op.Spec.Shared() {
 				continue
@@ -73,6 +95,12 @@ func TestMixedBatchesMatchTheModel(t *testing.T) {
 				op.TTL = 0
 			}
 			ops, want = append(ops, op), append(want, models[key].apply(op))
+			for random.IntN(4) == 0 { // a run, as of a call with several keys
+				next := *op
+				key = (key + 1) % len(models)
+				next.Key = fmt.Sprint("lock:", key)
+				ops, want = append(ops, &next), append(want, models[key].apply(&next))
+			}
 		}
 		if len(ops) == 0 {
 			continue

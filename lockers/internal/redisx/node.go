@@ -36,12 +36,19 @@ type Policy struct {
 	// ReplicaGrace is how long a silent or vanished replica is still waited for.
 	// With 0, no replica ever is.
 	ReplicaGrace time.Duration
+	// Clock has the server asked for its time, which [Node.Within] needs.
+	Clock bool
 }
 
 // A Node is one primary, or whichever Sentinel names, and what is known of it.
 // It starts no goroutine and needs no closing.
 type Node struct {
-	client     *redis.Client
+	client *redis.Client
+	*knowledge
+}
+
+// knowledge is what a Node shares with those that [Node.Within] makes of it.
+type knowledge struct {
 	policy     Policy
 	ackTimeout time.Duration
 
@@ -58,13 +65,15 @@ type view struct {
 	history  string    // replication ID: changes with a restart or a promotion
 	replicas int       // acknowledgements that a durable write needs
 	missing  time.Time // since when the server has listed fewer than that
+	clock    time.Time // the server's time, some while before taken; zero if unknown
+	hurried  *sync.Map // the results of Within, by limit
 }
 
 func (v *view) stale() bool { return time.Since(v.taken) > viewLife }
 
 // NewNode does no I/O.
 func NewNode(client *redis.Client, policy Policy) *Node {
-	n := &Node{client: client, policy: policy, ackTimeout: maxAckTimeout}
+	n := &Node{client, &knowledge{policy: policy, ackTimeout: maxAckTimeout}}
 	if limit := client.Options().ReadTimeout; limit > 0 {
 		// WAIT with a timeout of 0 would never end.
 		n.ackTimeout = max(min(maxAckTimeout, limit/2), time.Millisecond)
@@ -107,14 +116,24 @@ func (n *Node) Unfit() error {
 	return nil
 }
 
+// Replicated reports whether a durable write waits for replicas, by what is known.
+func (n *Node) Replicated() bool {
+	v := n.view.Load()
+	return v == nil || v.replicas > 0
+}
+
 // A survey is the commands that make a view. CONFIG is not among them, as
 // managed servers deny it.
 type survey struct {
 	memory, replication, acks *redis.Cmd
+	clock                     *redis.TimeCmd
 }
 
 func (n *Node) survey(ctx context.Context, pipe redis.Pipeliner, blind bool) *survey {
 	s := &survey{memory: pipe.Do(ctx, "info", "memory"), replication: pipe.Do(ctx, "info", "replication")}
+	if n.policy.Clock {
+		s.clock = pipe.Time(ctx)
+	}
 	if blind {
 		// Returns at once, with the replicas that have this connection's writes.
 		s.acks = pipe.Do(ctx, "wait", 0, 1)
@@ -154,6 +173,10 @@ func (n *Node) learn(s *survey) (*view, error) {
 		blind:   replicationErr != nil,
 		replica: field(replication, "role") == "slave",
 		history: field(replication, "master_replid"),
+		hurried: new(sync.Map),
+	}
+	if s.clock != nil {
+		v.clock = s.clock.Val()
 	}
 	if !n.policy.AllowEviction {
 		v.unfit = checkEviction(field(memory, "maxmemory_policy"))
