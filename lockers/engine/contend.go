@@ -139,7 +139,7 @@ func (w *waiter) ask(from int, place time.Duration) (*flight, error) {
 
 // awaitAnswer waits for f for as long as the caller can be kept.
 func (w *waiter) awaitAnswer(f *flight, taken int) error {
-	if !w.refused && w.l.soon(f.done) {
+	if !w.refused && f.soon(w.l) {
 		return w.interrupted()
 	}
 	sent := w.l.now()

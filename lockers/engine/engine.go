@@ -37,12 +37,14 @@ type Locker struct {
 	closeErr  error // set before closed is closed
 	cleanup   crew  // releases that no caller waits for
 	senders   crew
-	active    atomic.Int64 // requests and holds
 	isClosing atomic.Bool
 	doubts    atomic.Uint64 // orders reasons to check against ops; no clock is fine enough for that
 	flights   spareFlights
 	current   atomic.Pointer[beat]
 	beatMu    sync.Mutex // orders those who start one
+
+	_      [64]byte     // every call reads what is above, and writes what is below
+	active atomic.Int64 // requests and holds
 
 	// mu guards the fields below and every lane, claim and hold. Nothing waits
 	// for I/O under it, so a loss is never reported late for its sake.

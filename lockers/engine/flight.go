@@ -20,8 +20,14 @@ type flight struct {
 	done    chan struct{} // gets one value, when all results are in
 	then    func()        // called with l.mu held instead of signalling done, if set
 
+	// For a caller that waits with soon, which takes the place of a value on done.
+	caller atomic.Int32
+	nudge  chan bool
+	beat   *beat // the last that was told of this flight
+
 	oneOp    [1]Op
 	oneClaim [1]*claim
+	oneRef   [1]*Op
 }
 
 const maxSpareOps = 64
@@ -34,7 +40,7 @@ func (s *spareFlights) get() *flight {
 	if f, ok := s.pool.Get().(*flight); ok {
 		return f
 	}
-	f := &flight{done: make(chan struct{}, 1)}
+	f := &flight{done: make(chan struct{}, 1), nudge: make(chan bool, 1)}
 	f.ops, f.claims = f.oneOp[:0], f.oneClaim[:0]
 	return f
 }
@@ -45,6 +51,7 @@ func (f *flight) recycle() {
 		spares := &f.claims[0].l.flights
 		clear(f.ops)
 		clear(f.claims)
+		f.caller.Store(awake)
 		spares.pool.Put(f)
 	}
 }
@@ -94,6 +101,8 @@ func (op *Op) finish() {
 	case f.pending.Add(-1) > 0:
 	case f.then != nil:
 		f.then()
+	case f.caller.Swap(answered) == dozing:
+		f.nudge <- true
 	default:
 		f.done <- struct{}{}
 	}

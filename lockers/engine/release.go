@@ -56,7 +56,7 @@ func (l *Locker) awaitRelease(f *flight, keepUntil, until instant) error {
 	}
 	failure := errNoAnswer
 	var lost error
-	if l.soon(f.done) || within(until.sub(l.now()), f.done) {
+	if f.soon(l) || within(until.sub(l.now()), f.done) {
 		failure = f.failure()
 		for i, c := range f.claims {
 			// Past the deadline the key may have run out after the body, not under it.

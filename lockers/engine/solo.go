@@ -57,9 +57,9 @@ func (s solo) fly(limit time.Duration) {
 	failed := true
 	defer func() { s.land(failed) }() // also if a hook of the driver's client panics
 
-	batch, doubts := make([]*Op, len(f.ops)), l.doubts.Load()
+	batch, doubts := f.oneRef[:0], l.doubts.Load()
 	for i := range f.ops {
-		batch[i] = &f.ops[i]
+		batch = append(batch, &f.ops[i])
 		batch[i].sent, batch[i].doubts = s.trip.sent, doubts
 	}
 	done := l.prompt.DoWithin(limit, batch)

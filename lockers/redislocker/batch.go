@@ -24,7 +24,7 @@ const (
 	valuePrefix = "taglock:1 "
 )
 
-var verbs = [...]any{engine.Acquire: "acquire", engine.Renew: "renew", engine.Release: "release", engine.Fence: "fence"}
+var verbs = [...]string{engine.Acquire: "acquire", engine.Renew: "renew", engine.Release: "release", engine.Fence: "fence"}
 
 // A layout says which keys a batch may name.
 type layout uint8
@@ -44,7 +44,7 @@ type batch struct {
 	// so that a batch takes a few allocations whatever its size.
 	text  strings.Builder
 	words []string
-	since string
+	since int64
 }
 
 // newBatch makes a call that does nothing after the cutoff, unless that is 0.
@@ -53,9 +53,8 @@ func newBatch(ops []*engine.Op, layout layout, cutoff int64) *batch {
 	releases, plain := b.arrange(ops, layout)
 	keys := 2*plain + 3*(len(ops)-plain)
 	values, size := b.measure(plain)
-	// Most batches have no more than a series of releases and one of acquires.
-	b.call = batchScript.Call(keys, 3+2*seriesHead+values)
-	b.words = make([]string, 0, keys+2*seriesHead+values)
+	b.call = batchScript.Call(keys, 3+values)
+	b.words = make([]string, 0, keys+3+values)
 	b.text.Grow(size)
 
 	for _, op := range b.ops[:plain] {
@@ -67,11 +66,19 @@ func newBatch(ops []*engine.Op, layout layout, cutoff int64) *batch {
 	for _, op := range b.ops[plain:] {
 		b.addKeys(op, layout)
 	}
-	b.call.Add(releases, plain, cutoff)
+	b.addInt(cutoff)
+	planWord := b.add("")
+	plan := appendNumbers(make([]byte, 0, 128), int64(releases), int64(plain))
 	for _, rest := range [...][]*engine.Op{b.ops[:plain], b.ops[plain:]} {
 		for len(rest) > 0 {
-			rest = b.addSeries(rest)
+			plan, rest = b.addSeries(plan, rest)
 		}
+	}
+	start := b.text.Len()
+	b.text.Write(plan)
+	*planWord = b.text.String()[start:]
+	if len(ops) == 1 && plain > releases {
+		b.addInt(millis(ops[0].TTL))
 	}
 	return b
 }
@@ -133,7 +140,7 @@ func (s *keySet) add(ops []*engine.Op, i int) bool {
 
 // measure returns about how many values the batch has, and how much text.
 func (b *batch) measure(plain int) (values, size int) {
-	const side, head, tail, numbers = len(holdersSuffix) + padLen, len(valuePrefix + "permits=10  "), 15, 32
+	const side, head, tail, plan = len(holdersSuffix) + padLen, len(valuePrefix + "permits=10  "), 15, 72
 	token := ""
 	for i, op := range b.ops {
 		if size += len(op.Key) + side; i >= plain {
@@ -147,7 +154,7 @@ func (b *batch) measure(plain int) (values, size int) {
 			size += len(redisx.Process()) + len(op.Spec.Method) + tail
 		}
 	}
-	return values, size + numbers
+	return values, size + plan
 }
 
 func (b *batch) add(word string) *string {
@@ -170,15 +177,15 @@ func (b *batch) writeInt(n int64) {
 	b.text.Write(strconv.AppendInt(make([]byte, 0, 20), n, 10))
 }
 
-func (b *batch) addSideKey(key string, side *side) {
+func (b *batch) addInt(n int64) {
 	start := b.text.Len()
-	b.write(key, side.suffix, side.pad(key))
+	b.writeInt(n)
 	b.addText(start)
 }
 
-func (b *batch) addMillis(d time.Duration) {
+func (b *batch) addSideKey(key string, side *side) {
 	start := b.text.Len()
-	b.writeInt(millis(d))
+	b.write(key, side.suffix, side.pad(key))
 	b.addText(start)
 }
 
@@ -212,23 +219,26 @@ func (b *batch) addKeys(op *engine.Op, layout layout) {
 	}
 }
 
-// seriesHead is how many arguments come before the values of a series.
-const seriesHead = 5
-
-// addSeries adds as many of ops as make one series, and returns the rest.
-func (b *batch) addSeries(ops []*engine.Op) []*engine.Op {
-	first, width := ops[0], sameValue(ops)
-	b.call.Add(verb(first))
-	b.addMillis(first.TTL)
-	b.addMillis(first.Place)
-	b.call.Add(width)
-	count, values := b.add(""), 0
+// addSeries adds the values of as many ops as make one series, and the series to the
+// plan. It returns the rest.
+func (b *batch) addSeries(plan []byte, ops []*engine.Op) ([]byte, []*engine.Op) {
+	first, width, count := ops[0], sameValue(ops), 0
 	for ; len(ops) > 0 && alike(first, ops[0]) && sameValue(ops) == width; ops = ops[width:] {
 		b.addValue(ops[0])
-		values++
+		count++
 	}
-	*count = strconv.Itoa(values)
-	return ops
+	plan = append(append(plan, ','), verb(first)...)
+	return appendNumbers(plan, millis(first.TTL), millis(first.Place), int64(width), int64(count)), ops
+}
+
+func appendNumbers(plan []byte, numbers ...int64) []byte {
+	for _, n := range numbers {
+		if len(plan) > 0 {
+			plan = append(plan, ' ')
+		}
+		plan = strconv.AppendInt(plan, n, 10)
+	}
+	return plan
 }
 
 // alike reports whether two ops can be in one series.
@@ -236,7 +246,7 @@ func alike(a, b *engine.Op) bool {
 	return a.Kind == b.Kind && a.TTL == b.TTL && a.Place == b.Place && inherits(a.Spec) == inherits(b.Spec)
 }
 
-func verb(op *engine.Op) any {
+func verb(op *engine.Op) string {
 	if op.Kind == engine.Acquire && inherits(op.Spec) {
 		return "inherit"
 	}
@@ -264,10 +274,10 @@ func (b *batch) addValue(op *engine.Op) {
 		b.write(redisx.Process(), " ", op.Spec.Method, " ")
 	}
 	if op.Kind == engine.Acquire {
-		if b.since == "" {
-			b.since = strconv.FormatInt(time.Now().UnixMilli(), 10)
+		if b.since == 0 {
+			b.since = time.Now().UnixMilli()
 		}
-		b.write(b.since)
+		b.writeInt(b.since)
 	}
 	b.addText(start)
 }

@@ -3,32 +3,49 @@
 --
 --   KEYS  the lock of each plain operation; the queue of each; and for each other
 --         operation its lock, its queue, and its shared holders or fence counter
---   ARGV  how many plain releases; how many plain operations; the time after which
---         to do nothing, or 0; and then the operations, in series
+--   ARGV  the time after which to do nothing, or 0; the plan; the values; and, if the
+--         only operation is a plain acquire, its ttl
 --
--- A series is a verb, a ttl, a place, a width, a count, and that many values, each
--- for `width` operations. A value is what the lock stores; docs/redis.md has the
--- format. Only an acquire needs all of it, and the rest give its start. A side key
--- that an operation must do without is given as the lock's own key.
+-- The plan has the number of plain releases, the number of plain operations, and
+-- series of operations: ",VERB TTL PLACE WIDTH COUNT" takes the next COUNT values,
+-- each for WIDTH operations.
+--
+-- A value is what the lock stores; docs/redis.md has the format. Only an acquire
+-- needs all of it, and the rest give its start. A side key that an operation must do
+-- without is given as the lock's own key.
 --
 -- The reply is 1 if every operation was plain and succeeded. Otherwise it has an
 -- entry for each: 1 for yes, 0 for no, a fence, the text of an error, or for a
 -- refusal -(1000 * waiters ahead + ms until a change that nobody will announce).
 -- The server's time follows them. Times are in milliseconds.
 
-local KEYS, ARGV, call = KEYS, ARGV, redis.call
-local releases, plain = ARGV[1] + 0, ARGV[2] + 0
-local todo -- plain operations that need the general code
-local time
+local KEYS, ARGV, call, find = KEYS, ARGV, redis.call, string.find
+local cutoff, plan, time = ARGV[1], ARGV[2], nil
 
-if ARGV[3] ~= '0' then
+if cutoff ~= '0' then
   time = call('TIME')
-  if time[1] * 1000 + time[2] / 1000 > ARGV[3] + 0 then
+  if time[1] * 1000 + time[2] / 1000 > cutoff + 0 then
     return redis.error_reply('LATE the caller has stopped waiting for this request')
   end
 end
 
-local queues = plain > 0 and call('EXISTS', unpack(KEYS, plain + 1, 2 * plain)) or 0
+-- A lone caller on a free key: reading the plan would add a twentieth to its call.
+if #KEYS == 2 and call('EXISTS', KEYS[2]) == 0 then
+  if ARGV[4] then
+    local reply = redis.pcall('SET', KEYS[1], ARGV[3], 'NX', 'PX', ARGV[4])
+    if reply and reply.ok then return 1 end
+  else
+    local value = redis.pcall('GET', KEYS[1]) -- a table if it has another type
+    if type(value) == 'string' and find(value, ARGV[3], 1, true) == 1 then return call('DEL', KEYS[1]) end
+  end
+end
+
+local _, at, releases, plain = find(plan, '^(%d+) (%d+)')
+releases, plain = releases + 0, plain + 0
+local todo -- plain operations that need the general code
+
+local queues = plain -- a single one is no quicker below than in the general code
+if plain > 1 then queues = call('EXISTS', unpack(KEYS, plain + 1, 2 * plain)) end
 if queues > 0 then
   todo = {}
   for i = 1, plain do
@@ -39,12 +56,13 @@ end
 if queues < plain then
   -- MGET, unlike GET, does not fail on a key of another type.
   local found = releases > 0 and call('MGET', unpack(KEYS, 1, releases))
-  local pcall, find = redis.pcall, string.find
-  local i, a, freed, ours = 0, 4, 0, nil
+  local pcall, i, taken, freed, ours, ttl, width, count = redis.pcall, 0, 2, 0
   while i < plain do
-    local ttl, width, last = ARGV[a + 1], ARGV[a + 3] + 0, a + 4 + ARGV[a + 4]
-    for v = a + 5, last do
-      local value = ARGV[v]
+    _, at, ttl, width, count = find(plan, '^,%a+ (%d+) %d+ (%d+) (%d+)', at + 1)
+    width = width + 0
+    for _ = 1, count do
+      taken = taken + 1
+      local value = ARGV[taken]
       for k = i + 1, i + width do
         local done
         if todo and todo[k] then
@@ -63,7 +81,6 @@ if queues < plain then
       end
       i, ours = i + width, nil
     end
-    a = last + 1
   end
   if freed > 0 then call('DEL', unpack(found, 1, freed)) end
 
@@ -320,11 +337,11 @@ local function try(verb, key, queue, extra, ...)
   return type(reply) == 'table' and reply.err or tostring(reply)
 end
 
-local replies, i, a = {}, 0, 4
-while ARGV[a] do
-  local verb, ttl, place, last = ARGV[a], ARGV[a + 1], ARGV[a + 2], a + 4 + ARGV[a + 4]
-  for v = a + 5, last do
-    for _ = 1, ARGV[a + 3] + 0 do
+local replies, i, v = {}, 0, 2
+for verb, ttl, place, width, count in string.gmatch(plan, ',(%a+) (%d+) (%d+) (%d+) (%d+)') do
+  for _ = 1, count do
+    v = v + 1
+    for _ = 1, width do
       i = i + 1
       if i > plain then
         local k = 3 * i - plain - 2
@@ -336,7 +353,6 @@ while ARGV[a] do
       end
     end
   end
-  a = last + 1
 end
 replies[i + 1] = now
 return replies

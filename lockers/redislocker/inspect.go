@@ -121,9 +121,8 @@ func Unlock(ctx context.Context, client redis.UniversalClient, key, token string
 	}
 	released := 0
 	if i := slices.IndexFunc(info.Holders, func(h Holder) bool { return h.Token == token }); i >= 0 {
-		const none, one = 0, 1 // batch.lua says of what
-		released, err = first(client.Eval(ctx, batchSource, allKeys(key),
-			none, none, none, "release", none, none, one, one, info.Holders[i].value))
+		const noCutoff, oneRelease = 0, "0 0,release 0 0 1 1"
+		released, err = first(client.Eval(ctx, batchSource, allKeys(key), noCutoff, oneRelease, info.Holders[i].value))
 	}
 	if err != nil {
 		return fmt.Errorf("redislocker: unlock %q: %w", key, err)

@@ -44,6 +44,7 @@ type Policy struct {
 // It starts no goroutine and needs no closing.
 type Node struct {
 	client *redis.Client
+	pipes  sync.Pool // empty ones, of client
 	*knowledge
 }
 
@@ -73,7 +74,7 @@ func (v *view) stale() bool { return time.Since(v.taken) > viewLife }
 
 // NewNode does no I/O.
 func NewNode(client *redis.Client, policy Policy) *Node {
-	n := &Node{client, &knowledge{policy: policy, ackTimeout: maxAckTimeout}}
+	n := &Node{client: client, knowledge: &knowledge{policy: policy, ackTimeout: maxAckTimeout}}
 	if limit := client.Options().ReadTimeout; limit > 0 {
 		// WAIT with a timeout of 0 would never end.
 		n.ackTimeout = max(min(maxAckTimeout, limit/2), time.Millisecond)

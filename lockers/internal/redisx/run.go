@@ -89,7 +89,10 @@ func (n *Node) Run(ctx context.Context, durable bool, calls ...*Call) error {
 // send is one round trip. With load, each script's first call carries its source.
 func (n *Node) send(ctx context.Context, durable bool, calls []*Call, load bool) error {
 	before := n.view.Load()
-	pipe := n.client.Pipeline()
+	pipe, _ := n.pipes.Get().(redis.Pipeliner)
+	if pipe == nil {
+		pipe = n.client.Pipeline()
+	}
 	// A look at the server rides along, so that it costs no round trip.
 	var survey *survey
 	if before.stale() {
@@ -112,6 +115,7 @@ func (n *Node) send(ctx context.Context, durable bool, calls []*Call, load bool)
 		wait = pipe.Do(ctx, "wait", before.replicas, n.ackTimeout.Milliseconds())
 	}
 	_, err := pipe.Exec(ctx)
+	n.pipes.Put(pipe)
 	for _, c := range calls {
 		c.Reply, c.Err = c.cmd.Result()
 		if c.Reply == nil && c.Err == nil {

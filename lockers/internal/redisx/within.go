@@ -31,7 +31,7 @@ func (n *Node) Within(limit time.Duration) (h *Hurried, cutoff int64) {
 		h = made.(*Hurried)
 	} else {
 		if keepsTimeouts(n.client) {
-			h = &Hurried{Node: &Node{n.client.WithTimeout(limit), n.knowledge}, limit: limit}
+			h = &Hurried{Node: &Node{client: n.client.WithTimeout(limit), knowledge: n.knowledge}, limit: limit}
 		}
 		v.hurried.Store(limit, h)
 	}
