@@ -81,6 +81,10 @@ type Config struct {
 	// Spacing is how much of the round-trip time justifies one more batch in flight.
 	// The default is 60µs. A store that flushes to disk for each batch sets more.
 	Spacing time.Duration
+	// Overlap is for a store that takes about as long over a batch as its callers do.
+	// Once this many ops have queued, and a third of those under way, they get a
+	// sender at once, so that both sides work at the same time.
+	Overlap int
 	// Yield is for a store that keeps no queue of waiters: how long this process
 	// stands back after a release, so that others that poll get a turn.
 	Yield time.Duration

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"math"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +16,9 @@ const (
 	senderSpacing = 60 * time.Microsecond
 	// minStall is the least time after which a batch stops holding up the next.
 	minStall = 15 * time.Millisecond
+	// stages is how many batches a crowd is split into, with [Config.Overlap]: one
+	// with its callers, one with the server, and one between them.
+	stages = 3
 )
 
 // A pipe carries ops to the driver by group commit: what queues up while one
@@ -21,7 +26,7 @@ const (
 // leave on time whatever the driver's client does. A [solo] is the exception.
 type pipe struct {
 	l      *Locker
-	kick   chan struct{} // wakes the parked sender; it has room for every busy one
+	kick   chan struct{} // wakes a parked sender; it has room for every busy one
 	renews bool
 
 	answered atomic.Bool // an Acquire has been, since the breaker last looked
@@ -29,10 +34,11 @@ type pipe struct {
 
 	mu        sync.Mutex
 	queue     []*Op
+	flying    int           // ops that senders have taken from it
 	busy      int           // senders at work
 	stalled   int           // those of them that the stall timer has given up on
 	epoch     int           // how often it has
-	parked    bool          // one sender is kept, for its grown stack
+	parked    int           // senders that are kept, for their grown stacks
 	floor     time.Duration // about the shortest recent round trip
 	lastSend  instant
 	soloAfter instant
@@ -50,27 +56,43 @@ func (p *pipe) submit(ops []Op) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	waiting := len(p.queue) > 0
+	before := len(p.queue)
 	for i := range ops {
 		p.queue = append(p.queue, &ops[i])
 	}
-	if !waiting { // otherwise a sender or the stall timer is already on its way
+	// If ops were waiting, a sender or the stall timer is already on its way.
+	if share := p.share(); before == 0 || before < share && share <= len(p.queue) {
 		p.dispatch()
 	}
 }
 
-// dispatch finds a sender for the queue. While round trips are short, few
-// senders make for large batches. When they are long, a queued op would idle for
-// half of one, so more batches fly at once.
-func (p *pipe) dispatch() {
+// share is how many queued ops are worth a batch without waiting for the others to
+// return. Left to itself, a crowd gathers in one batch, and then the server idles
+// while the callers run, and they while it does.
+func (p *pipe) share() int {
+	if p.l.cfg.Overlap == 0 || p.renews {
+		return math.MaxInt
+	}
+	return min(max(p.l.cfg.Overlap, (p.flying+len(p.queue))/stages), p.l.cfg.Batch)
+}
+
+// needs reports whether the queue calls for a sender besides that many. While round
+// trips are short, few senders make for large batches. When they are long, a queued
+// op would idle for half of one, so more batches fly at once.
+func (p *pipe) needs(others int) bool {
 	width := 1 + int(p.floor/p.l.cfg.Spacing)
-	if p.busy-p.stalled >= width || p.busy >= p.l.cfg.Senders {
+	return others < p.l.cfg.Senders && (others-p.stalled < width || len(p.queue) >= p.share())
+}
+
+// dispatch finds a sender for the queue.
+func (p *pipe) dispatch() {
+	if !p.needs(p.busy) {
 		p.watch()
 		return
 	}
 	p.busy++
-	if p.parked {
-		p.parked = false
+	if p.parked > 0 {
+		p.parked--
 		p.kick <- struct{}{}
 		return
 	}
@@ -103,37 +125,54 @@ func (p *pipe) watch() {
 func (p *pipe) run() {
 	var batch []*Op
 	for {
-		if !p.renews && p.l.active.Load() > 1 {
-			runtime.Gosched() // callers that are ready to run join this batch
-		}
 		p.mu.Lock()
-		if len(p.queue) == 0 {
+		if !p.renews && p.l.active.Load() > 1 && len(p.queue) < p.share() && p.needs(p.busy-1) {
+			p.mu.Unlock()
+			runtime.Gosched() // callers that are ready to run join this batch
+			p.mu.Lock()
+		}
+		if len(p.queue) == 0 || !p.needs(p.busy-1) {
 			if !p.park() {
 				return
 			}
 			continue
 		}
-		n := min(len(p.queue), p.l.cfg.Batch)
-		batch = append(batch[:0], p.queue[:n]...)
-		clear(p.queue[:n])
-		if n == len(p.queue) && cap(p.queue) <= p.l.cfg.Batch {
-			p.queue = p.queue[:0]
-		} else if p.queue = p.queue[n:]; len(p.queue) > 0 {
-			p.dispatch()
-		} else {
-			p.queue = nil
-		}
+		batch = p.take(batch[:0])
 		trip := p.depart()
 		p.mu.Unlock()
 
-		alone := batch[0].flight == batch[n-1].flight
+		alone := batch[0].flight == batch[len(batch)-1].flight
 		p.carry(batch, trip.sent)
 		clear(batch)
 
 		p.mu.Lock()
+		p.flying -= len(batch)
 		p.arrive(trip, alone)
 		p.mu.Unlock()
 	}
+}
+
+// take moves the next batch out of the queue. It is called with p.mu held.
+func (p *pipe) take(batch []*Op) []*Op {
+	n := min(len(p.queue), p.l.cfg.Batch)
+	if share := p.share(); n/2 >= share {
+		n = share
+	}
+	batch = append(batch, p.queue[:n]...)
+	p.flying += n
+	switch {
+	case cap(p.queue) <= 4*p.l.cfg.Batch:
+		p.queue = slices.Delete(p.queue, 0, n)
+	case n == len(p.queue):
+		p.queue = nil
+	default: // too long to move up
+		clear(p.queue[:n])
+		p.queue = p.queue[n:]
+	}
+	if len(p.queue) > 0 {
+		p.dispatch()
+	}
+	return batch
 }
 
 // A trip is one batch's time at the driver. p.mu is held as it departs and arrives.
@@ -166,27 +205,31 @@ func (p *pipe) retire() {
 	p.stalled = min(p.stalled, p.busy)
 }
 
-// park unlocks p.mu and reports whether the sender has been given more work.
+// park unlocks p.mu and reports whether the sender has been given more work. One
+// waits for as long as it takes, and any others until the end of the beat.
 func (p *pipe) park() bool {
-	p.retire()
-	spare := p.parked
-	p.parked = true
+	if p.retire(); len(p.queue) > 0 {
+		p.watch()
+	}
+	p.parked++
+	spare := p.parked > 1
 	p.mu.Unlock()
+	over := p.l.ctx.Done()
 	if spare {
-		return false
+		over = p.l.beat().over
 	}
 	select {
 	case <-p.kick:
 		return true
-	case <-p.l.ctx.Done():
+	case <-over:
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.parked {
-		p.parked = false
+	if p.parked > 0 {
+		p.parked--
 		return false
 	}
-	<-p.kick // it was kicked as the engine stopped
+	<-p.kick // it was kicked in the same moment
 	return true
 }
 

@@ -20,6 +20,8 @@ var batchScript = redisx.NewScript(batchSource)
 const (
 	// maxBatch keeps a script call to about a millisecond of the server's time.
 	maxBatch = 256
+	// overlap is about where the ops of a batch cost as much as its round trip.
+	overlap = 20
 
 	valuePrefix = "taglock:1 "
 )
