@@ -123,18 +123,23 @@ local function drop(set, entry)
   return call('ZREM', set, entry, '~' .. entry) > 0
 end
 
+-- Drops the entries that have expired, going by a range of scores. The name of each
+-- starts at `from`. Time stands still in a run, so once is enough.
+local pruned = {}
+local function prune(set, low, high, from)
+  if pruned[set] then return end
+  for _, name in ipairs(call('ZRANGEBYSCORE', set, low, high)) do
+    drop(set, string.sub(name, from))
+  end
+  pruned[set] = true
+end
+
 -- The queue: "MODE TOKEN" by order of arrival, and the twin by -expiry. An heir,
 -- to whom a release grants the lock, has "MODE TOKEN PID HOST METHOD".
 
-local function pruneQueue(queue)
-  for _, twin in ipairs(call('ZRANGEBYSCORE', queue, '(-' .. nowText, '(0')) do
-    drop(queue, string.sub(twin, 2))
-  end
-end
-
 -- Calls visit with the mode, token and entry of each waiter in turn, until it says no.
 local function walk(queue, visit)
-  pruneQueue(queue)
+  prune(queue, '(-' .. nowText, '(0', 2)
   local after, size = 0, 2
   repeat
     local page = call('ZRANGEBYSCORE', queue, '(' .. after, '+inf', 'WITHSCORES', 'LIMIT', 0, size)
@@ -182,9 +187,7 @@ local function holder(value)
 end
 
 local function countHolders(holders)
-  for _, entry in ipairs(call('ZRANGEBYSCORE', holders, '(0', '(' .. nowText)) do
-    drop(holders, entry)
-  end
+  prune(holders, '(0', '(' .. nowText, 1)
   return call('ZCARD', holders) / 2
 end
 
@@ -202,14 +205,14 @@ local function mirror(key, holders, mode)
 end
 
 -- Reports whether the holders leave room for one more in mode, how many share
--- with it, and the lock's PTTL and token.
+-- with it, and the lock's PTTL, mode and token.
 local function vacancy(key, holders, mode)
   local left = call('PTTL', key)
   if left == -2 then return true, 0, left end
   local held, owner = parse(read(key))
-  local count = shares(mode, held) and countHolders(holders) or 0
+  local count = holders and shares(mode, held) and countHolders(holders) or 0
   -- With no holders on record, nobody knows how many there are.
-  return count > 0 and count < limit(mode), count, left, owner
+  return count > 0 and count < limit(mode), count, left, held, owner
 end
 
 -- Makes a holder where there is a vacancy.
@@ -225,23 +228,29 @@ local function grant(key, holders, mode, value, ttl, left)
   end
 end
 
--- Grants the lock to an heir, if it can, and returns the message for its locker. The
--- heir may be dead, so the grant ends when its place would have.
-local function bequeath(key, queue, holders, mode, token, entry)
-  if entry == mode .. ' ' .. token or not (holders or mode == 'write') then return token end
-  local room, _, left = vacancy(key, holders, mode)
-  if not room then return token end
-  local expiry = -call('ZSCORE', queue, '~' .. entry)
-  grant(key, holders, mode, 'taglock:1 ' .. entry .. ' ' .. nowText, math.max(expiry - now, 1), left)
-  drop(queue, entry)
-  return string.format('%s %.0f', token, expiry)
-end
-
--- Lets in, or notifies, the waiters that can join `count` holders in mode `held`.
-local function wake(key, queue, holders, held, count)
+-- Grants the lock to the heirs that can enter, and notifies the other waiters that
+-- can. An heir may be dead, so its grant ends when its place would have.
+local function wake(key, queue, holders)
+  local room, count, left, held
   walk(queue, function(mode, token, entry)
-    if held and not (shares(mode, held) and count < limit(mode)) then return false end
-    redis.pcall('PUBLISH', 'taglock:' .. string.sub(token, 1, 16), bequeath(key, queue, holders, mode, token, entry))
+    local countable = holders or mode == 'write'
+    if count then
+      room = shares(mode, held) and count < limit(mode)
+    else
+      room, count, left, held = vacancy(key, holders, mode)
+      room = room or not countable and shares(mode, held) -- let it ask
+    end
+    if not room then return false end
+
+    local message = token
+    if countable and entry ~= mode .. ' ' .. token then
+      local expiry = -call('ZSCORE', queue, '~' .. entry)
+      local ttl = math.max(expiry - now, 1)
+      grant(key, holders, mode, 'taglock:1 ' .. entry .. ' ' .. nowText, ttl, left)
+      drop(queue, entry)
+      left, message = math.max(left, ttl), string.format('%s %.0f', token, expiry)
+    end
+    redis.pcall('PUBLISH', 'taglock:' .. string.sub(token, 1, 16), message)
     held, count = mode, count + 1
     return true
   end)
@@ -265,7 +274,7 @@ end
 
 function verbs.acquire(key, queue, holders, value, ttl, place, entry)
   local mode, token = parse(value)
-  local room, count, left, owner = vacancy(key, holders, mode)
+  local room, count, left, _, owner = vacancy(key, holders, mode)
   if count > 0 and holdsShare(holders, value) or mode == 'write' and owner == token then
     return verbs.renew(key, queue, holders, value, ttl)
   end
@@ -300,23 +309,20 @@ function verbs.release(key, queue, holders, value, ttl)
   if ttl ~= '0' and verbs.renew(key, queue, holders, value, ttl) == 1 then return 1 end
 
   local held, owner = parse(read(key))
-  local was, shared = false, shares(mode, held)
-  if shared then
+  local was = false
+  if shares(mode, held) then
     was = holdsShare(holders, value)
     if was and owner == token and countHolders(holders) == 1 then
       call('DEL', key, holders)
-      held = nil
     elseif was then
       drop(holders, (holder(value)))
       if owner == token then mirror(key, holders, held) end
     end
   elseif owner == token then
     call('DEL', key)
-    was, held = true, nil
+    was = true
   end
-  if exists(queue) and (drop(queue, entryOf(value)) or was) then
-    wake(key, queue, holders, held, shared and countHolders(holders) or 0)
-  end
+  if exists(queue) and (drop(queue, entryOf(value)) or was) then wake(key, queue, holders) end
   return was and 1 or 0
 end
 
