@@ -122,8 +122,8 @@ func (w *waiter) ask(from int, place time.Duration) (*flight, error) {
 	for i := range f.ops {
 		f.ops[i].TTL, f.ops[i].Place = w.spec.Lease, place
 	}
-	f.launch(soloTry)
 	w.flying = f
+	f.launch(soloTry)
 
 	if err := w.awaitAnswer(f, from); err != nil {
 		try.report(cmp.Or(w.failure, errNoVerdict))

@@ -36,6 +36,10 @@ type link struct {
 	after   func(ops []*engine.Op)
 }
 
+func newLink() *link { return &link{mapStore: &mapStore{leases: map[string]lease{}}} }
+
+func (*link) Supports(*lockers.Spec) error { return nil }
+
 func (l *link) Start(host engine.Host) { l.host = host }
 
 func (l *link) Do(ctx context.Context, ops []*engine.Op) {
@@ -124,8 +128,8 @@ func latency(d time.Duration) func(context.Context, []*engine.Op) error {
 // bubble runs a test on a fake clock, with an engine on a store of its own.
 func bubble(t *testing.T, test func(t *testing.T, l *engine.Locker, link *link)) {
 	synctest.Test(t, func(t *testing.T) {
-		link := &link{mapStore: &mapStore{leases: map[string]lease{}}}
-		l := engine.New(link, engine.Config{Batch: 512})
+		link := newLink()
+		l := engine.New(link, engine.Config{Batch: 512, ShareTokens: true})
 		test(t, l, link)
 		link.set(nil)
 		require.NoError(t, l.Close(t.Context()))
@@ -188,6 +192,41 @@ func TestCallersShareBatches(t *testing.T) {
 		}
 		wg.Wait()
 		assert.LessOrEqual(t, len(link.batches), 10)
+	})
+}
+
+func TestCrowdAndServerWorkAtTheSameTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const callers = 90
+		link := newLink()
+		l := engine.New(link, engine.Config{Batch: 512, Overlap: 10, Spacing: time.Hour})
+		link.set(latency(100 * time.Microsecond))
+		var wg sync.WaitGroup
+		for i := range callers {
+			wg.Go(func() {
+				for range 10 {
+					assert.NoError(t, take(t, l, plain(), fmt.Sprint(i)).Release())
+				}
+			})
+		}
+		wg.Wait()
+		require.NoError(t, l.Close(t.Context()))
+		assert.Less(t, len(link.batches), callers*20/5)
+		for _, batch := range link.batches {
+			require.Less(t, len(batch), callers*2/3)
+		}
+	})
+}
+
+func TestNotificationReachesEveryKeyOfAToken(t *testing.T) {
+	bubble(t, func(t *testing.T, l *engine.Locker, link *link) {
+		h := take(t, l, plain(), "a", "b", "c")
+		token := link.leases["a"].token
+		link.forget("c")
+		link.host.Notify(token)
+		synctest.Wait()
+		assert.ErrorIs(t, h.Cause(), lockers.ErrLost)
+		assert.ErrorIs(t, h.Release(), lockers.ErrLost)
 	})
 }
 

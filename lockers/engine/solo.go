@@ -53,28 +53,31 @@ func (f *flight) solo() (solo, bool) {
 
 // fly returns with the flight finished, or sent the usual way.
 func (s solo) fly(limit time.Duration) {
-	f, p, l := s.flight, s.pipe, s.pipe.l
-	failed := true
-	defer func() { s.land(failed) }() // also if a hook of the driver's client panics
-
+	f, l := s.flight, s.pipe.l
 	batch, doubts := f.oneRef[:0], l.doubts.Load()
 	for i := range f.ops {
 		batch = append(batch, &f.ops[i])
 		batch[i].sent, batch[i].doubts = s.trip.sent, doubts
 	}
-	done := l.prompt.DoWithin(limit, batch)
-	failed = done && f.failure() != nil
+	// These stand if a hook of the driver's client panics.
+	tried, failed, resend := true, true, true
+	defer func() {
+		if resend {
+			for _, op := range batch {
+				*op = Op{Kind: op.Kind, Key: op.Key, Token: op.Token, Spec: op.Spec, TTL: op.TTL, Place: op.Place, flight: f, again: tried}
+			}
+			f.send()
+		} else {
+			f.pending.Store(int32(len(batch)))
+			s.pipe.finish(batch)
+		}
+		s.land(failed)
+	}()
+	tried = l.prompt.DoWithin(limit, batch)
+	failed = tried && f.failure() != nil
 	// A release that failed is retried as any other. A try may only have needed more
 	// time, which is no failure yet.
-	if !done || failed && f.ops[0].Kind == Acquire {
-		for _, op := range batch {
-			*op = Op{Kind: op.Kind, Key: op.Key, Token: op.Token, Spec: op.Spec, TTL: op.TTL, Place: op.Place, flight: f, again: done}
-		}
-		f.send()
-		return
-	}
-	f.pending.Store(int32(len(batch)))
-	p.finish(batch)
+	resend = !tried || failed && f.ops[0].Kind == Acquire
 }
 
 func (s solo) land(failed bool) {

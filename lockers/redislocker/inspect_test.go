@@ -26,7 +26,11 @@ func TestStoredFormat(t *testing.T) {
 
 	for mode, spec := range map[string]*lockers.Spec{"write": write, "read": read, "permits=2": permits} {
 		h := take(t, a, spec, key)
-		done := queue(t, b, admin, fair, key, 1)
+		waiter, place := fair, fmt.Sprintf(`^write [a-z0-9]+ %d %s %s$`, os.Getpid(), host, fair.Method)
+		if spec.Read {
+			waiter, place = write, `^write [a-z0-9]+$`
+		}
+		done := queue(t, b, admin, waiter, key, 1)
 
 		value := admin.Get(ctx, key).Val()
 		assert.Regexp(t, `^taglock:1 \S+ [a-z0-9]{17,} .* \d{13}$`, value)
@@ -45,7 +49,7 @@ func TestStoredFormat(t *testing.T) {
 		}
 		assert.ElementsMatch(t, want, admin.Keys(ctx, "*").Val())
 		if places := admin.ZRangeWithScores(ctx, queueKey, 0, -1).Val(); assert.Len(t, places, 2) {
-			assert.Regexp(t, fmt.Sprintf(`^write [a-z0-9]+ %d \S+ %s$`, os.Getpid(), fair.Method), places[1].Member)
+			assert.Regexp(t, place, places[1].Member)
 			assert.Equal(t, fmt.Sprint("~", places[1].Member), places[0].Member)
 			assert.InDelta(t, 1, places[1].Score, 0)
 			assert.InDelta(t, -time.Now().UnixMilli(), places[0].Score, 20e3)

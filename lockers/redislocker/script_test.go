@@ -1,12 +1,15 @@
 package redislocker
 
 import (
+	"context"
+	_ "embed"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
 	"github.com/taglock/taglock/internal/testserver"
@@ -19,6 +22,22 @@ type model struct {
 	holders, waiters []*engine.Op
 }
 
+//go:embed testdata/noheirs.lua
+var olderSource string
+
+// older reports whether op belongs to a process that runs olderSource.
+func older(op *engine.Op) bool { return op.Token[0] == 'o' }
+
+func doOlder(ctx context.Context, client *redis.Client, op *engine.Op) {
+	keys := allKeys(op.Key)
+	if op.Kind == engine.Fence {
+		keys[2] = fenceKey(op.Key, false)
+	}
+	value := fmt.Sprintf("taglock:1 %s %s 1 host a method 1", mode(op.Spec), op.Token)
+	n, err := client.Eval(ctx, olderSource, keys, 0, 0, verbs[op.Kind], value, millis(op.TTL), millis(op.Place)).Int64Slice()
+	op.OK, op.Err = err == nil && n[0] > 0, err
+}
+
 func (m *model) apply(op *engine.Op) bool {
 	same := func(other *engine.Op) bool { return other.Token == op.Token }
 	holds, waits := slices.ContainsFunc(m.holders, same), slices.ContainsFunc(m.waiters, same)
@@ -29,7 +48,7 @@ func (m *model) apply(op *engine.Op) bool {
 			return true
 		}
 		m.holders = slices.DeleteFunc(m.holders, same)
-		if holds || waits {
+		if (holds || waits) && !older(op) {
 			m.bequeath(op)
 		}
 		return holds
@@ -60,7 +79,7 @@ func fits(op *engine.Op, rivals []*engine.Op) bool {
 func (m *model) bequeath(release *engine.Op) {
 	var passed []*engine.Op
 	for len(m.waiters) > 0 && fits(m.waiters[0], slices.Concat(m.holders, passed)) {
-		if next := m.waiters[0]; next.Spec.Fair || next.Spec.Shared() && release.Spec.Shared() {
+		if next := m.waiters[0]; !older(next) && (next.Spec.Fair || next.Spec.Shared() && release.Spec.Shared()) {
 			m.holders = append(m.holders, next)
 		} else {
 			passed = append(passed, next)
@@ -72,20 +91,31 @@ func (m *model) bequeath(release *engine.Op) {
 
 func TestMixedBatchesMatchTheModel(t *testing.T) {
 	t.Parallel()
+	matchModel(t, "n")
+}
+
+func TestOlderProcessesShareLocksAndQueues(t *testing.T) {
+	t.Parallel()
+	matchModel(t, "no")
+}
+
+// matchModel sends random batches. The tokens of each start with one of the letters.
+func matchModel(t *testing.T, letters string) {
 	client := testserver.Redis(t).Client()
 	d, err := newDriver(client, false, nil)
 	require.NoError(t, err)
 	random := rand.New(rand.NewPCG(3, 4))
-	specs := []*lockers.Spec{{}, {Read: true}, {Permits: 2}, {Fair: true}}
+	specs := []*lockers.Spec{{}, {Read: true}, {Permits: 2}, {Fair: true, Method: "with spaces 7"}}
 	kinds := []engine.Kind{engine.Acquire, engine.Acquire, engine.Release, engine.Release, engine.Renew, engine.Fence}
 	var models [4]model
 	for range 2500 {
 		var ops []*engine.Op
 		var want []bool
+		letter := letters[random.IntN(len(letters))]
 		for range 1 + random.IntN(8) {
-			key, claim := random.IntN(len(models)), random.IntN(12)
+			key, claim := random.IntN(len(models)), random.IntN(12/len(letters))
 			op := &engine.Op{
-				Kind: kinds[random.IntN(len(kinds))], Key: fmt.Sprint("lock:", key), Token: fmt.Sprintf("%017d", claim),
+				Kind: kinds[random.IntN(len(kinds))], Key: fmt.Sprint("lock:", key), Token: fmt.Sprintf("%c%016d", letter, claim),
 				Spec: specs[claim%len(specs)], TTL: time.Duration(1+random.IntN(3)) * time.Hour, Place: time.Duration(random.IntN(2)) * time.Hour,
 			}
 			if op.Kind == engine.Fence && op.Spec.Shared() {
@@ -105,7 +135,13 @@ func TestMixedBatchesMatchTheModel(t *testing.T) {
 		if len(ops) == 0 {
 			continue
 		}
-		d.Do(t.Context(), ops)
+		if older(ops[0]) {
+			for _, op := range ops {
+				doOlder(t.Context(), client, op)
+			}
+		} else {
+			d.Do(t.Context(), ops)
+		}
 		for i, op := range ops {
 			require.NoError(t, op.Err)
 			require.Equal(t, want[i], op.OK, "%+v", op)
