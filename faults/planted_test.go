@@ -32,7 +32,7 @@ var plantedBugs = []struct {
 	edits            []edit
 }{
 	{"no renewal", "redis", neverRenewed, []edit{
-		{engineClaim, "func (c *claim) renew(now time.Time) {", "func (c *claim) renew(now time.Time) {\nif c.renewAt = now.Add(time.Hour); true { return }"},
+		{engineClaim, "func (c *claim) renew(now instant) {", "func (c *claim) renew(now instant) {\nif c.renewAt = now.add(time.Hour); true { return }"},
 	}},
 	{"renewal that extends nothing", "redis", overlapped, []edit{
 		{redisScript, "owner == token and call('PEXPIRE', key, ttl) or 0", "1"},
@@ -59,6 +59,9 @@ var plantedBugs = []struct {
 	}},
 	{"lock that outlasts its lease", "redis", stillTaken, []edit{
 		{redisScript, "owner == token and call('PEXPIRE', key, ttl)", "owner == token and call('PEXPIRE', key, ttl * 4)"},
+	}},
+	{"release that grants a permit too many", "redis", overlapped, []edit{
+		{redisScript, "room = shares(mode, held) and count < limit(mode)", "room = shares(mode, held) and count <= limit(mode)"},
 	}},
 	{"one permit too many", "postgres", overlapped, []edit{
 		{"lockers/pglocker/schema.sql", "AND n < wanted", "AND n <= wanted"},

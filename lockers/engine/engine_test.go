@@ -210,6 +210,11 @@ func TestCrowdAndServerWorkAtTheSameTime(t *testing.T) {
 			})
 		}
 		wg.Wait()
+		keys := make([]string, callers) // these queue all at once
+		for i := range keys {
+			keys[i] = fmt.Sprint(i)
+		}
+		require.NoError(t, take(t, l, plain(), keys...).Release())
 		require.NoError(t, l.Close(t.Context()))
 		assert.Less(t, len(link.batches), callers*20/5)
 		for _, batch := range link.batches {

@@ -63,6 +63,17 @@ func TestOtherLibrariesExcludeAndAreExcluded(t *testing.T) {
 			}
 		})
 	}
+	t.Run("a waiter that leaves does not pass their lock on", func(t *testing.T) {
+		for _, spec := range modes[1:] {
+			finish := peers["redislock"](t)
+			done := queue(t, l, client, spec, key, 1)
+			brief := *spec
+			brief.Wait = 20 * time.Millisecond
+			assert.Error(t, try(t, l, &brief, key))
+			finish()
+			require.NoError(t, <-done)
+		}
+	})
 	t.Run("a key of another type", func(t *testing.T) {
 		do(t, client, "hset", key, "owner", 1)
 		for _, spec := range modes {

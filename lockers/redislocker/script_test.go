@@ -155,3 +155,20 @@ func matchModel(t *testing.T, letters string) {
 		require.InDelta(t, longest, info.TTL, float64(time.Second), "the lock lasts as long as its last holder")
 	}
 }
+
+func TestAReleaseFreesNoKeyOfItsNeighbourInTheBatch(t *testing.T) {
+	t.Parallel()
+	client := testserver.Redis(t).Client()
+	d, err := newDriver(client, false, nil)
+	require.NoError(t, err)
+	spec := &lockers.Spec{}
+	d.Do(t.Context(), []*engine.Op{
+		{Kind: engine.Acquire, Key: "a", Token: "holder", Spec: spec, TTL: time.Hour},
+		{Kind: engine.Acquire, Key: "b", Token: "holder", Spec: spec, TTL: time.Hour},
+	})
+	d.Do(t.Context(), []*engine.Op{
+		{Kind: engine.Release, Key: "a", Token: "holder", Spec: spec},
+		{Kind: engine.Release, Key: "b", Token: "stranger", Spec: spec},
+	})
+	require.Equal(t, []string{"b"}, client.Keys(t.Context(), "*").Val())
+}
