@@ -202,6 +202,15 @@ func TestRedisFarAway(t *testing.T) {
 		sleeping(hotKey.in("readers", read)), sleeping(hotKey.in("4 permits", permits)))
 }
 
+// With a short lease, a release grants the lock to a waiter in any process.
+func TestRedisFarAwayWithAShortLease(t *testing.T) {
+	far := relay.New(t, testserver.Redis(t).Addr())
+	far.Delay(time.Millisecond)
+	r := redisRace("short lease", far.Addr())
+	r.ours = ourRedis("taglock", far.Addr(), proxy.WithDefaultLease(time.Second))
+	r.run(t, hotKey.in("fair", fair), sleeping(hotKey.in("4 permits", permits)))
+}
+
 func TestRedlock(t *testing.T) {
 	addrs := []string{testserver.Redis(t).Addr(), testserver.Redis(t).Addr(), testserver.Redis(t).Addr()}
 	ours := library{name: "taglock", open: func(t *testing.T) guarded {

@@ -20,13 +20,13 @@ var (
 // A hand-off moves it from one hold to another. Its methods are called with
 // l.mu held, except tick, which takes it.
 type claim struct {
-	l      *Locker
-	key    string
-	token  *token
-	spec   *lockers.Spec
-	route  *route
-	wake   chan struct{} // made when it first has to wait
-	ticket int64         // from the latest [Host.Grant]
+	l     *Locker
+	key   string
+	token *token
+	spec  *lockers.Spec
+	route *route
+	wake  chan struct{} // made when it first has to wait
+	offer offer         // from the latest [Host.Grant]
 
 	hold      *hold
 	lane      *lane
@@ -80,26 +80,6 @@ func (c *claim) accept(op *Op, now instant) bool {
 	return true
 }
 
-// inherit takes the grant that the server made by itself to the place that a
-// refused Acquire got. Since the waiter might have been dead, it lasts no longer
-// than the place, so it is renewed as soon as the call proves to be no short one.
-func (c *claim) inherit(refused *Op, now instant) bool {
-	if refused.Ticket == 0 || refused.Ticket != c.ticket || c.doubted > refused.doubts {
-		return false
-	}
-	// These count on what a try would set: a lease that is whole, and no longer.
-	if !renewable(c.spec) || c.lane.class == exclusiveLane || refused.Place > refused.TTL {
-		return false
-	}
-	grant := *refused
-	if grant.Valid = refused.Place; !c.accept(&grant, now) {
-		return false
-	}
-	c.renewAt = min(c.renewAt, now.add(beatLength))
-	c.arm(now)
-	return true
-}
-
 // confirm moves the deadline. It counts from when op was sent, because the
 // server may have started the lease at any moment since.
 func (c *claim) confirm(op *Op) {
@@ -116,7 +96,7 @@ func (c *claim) confirm(op *Op) {
 
 	// Renewals fall on a grid, so that many locks share a batch.
 	due := op.sent.add(c.span / 3)
-	c.renewAt = due - due%instant(max(c.span/24, 1))
+	c.renewAt = due - (due-birth)%instant(max(c.span/24, 1))
 	if c.inDoubt() {
 		c.renewAt = op.sent
 	}

@@ -6,10 +6,13 @@ import (
 )
 
 // An instant is a reading of an engine's monotonic clock, at half the cost and a
-// third of the size of a [time.Time]. No reading is zero, which stands for none.
+// third of the size of a [time.Time]. Zero stands for none.
 type instant int64
 
-func (l *Locker) now() instant { return instant(time.Since(l.born)) + 1 }
+// birth is the first reading. It leaves decades before it for a lease to start in.
+const birth instant = 1 << 60
+
+func (l *Locker) now() instant { return birth + instant(time.Since(l.born)) }
 
 // add stops at the end of time, which a wait of [lockers.Forever] would pass.
 func (t instant) add(d time.Duration) instant {

@@ -67,17 +67,6 @@ func (w *waiter) contend(index int) error {
 	}
 }
 
-func (w *waiter) inherit(c *claim, last *Op) bool {
-	w.l.mu.Lock()
-	defer w.l.mu.Unlock()
-	now := w.l.now()
-	if last.Err != nil || !c.inherit(last, now) {
-		return false
-	}
-	w.took(len(w.claims), now)
-	return true
-}
-
 // settle takes in the answer to one try, and reports whether c is now held.
 func (w *waiter) settle(c *claim, op *Op) bool {
 	w.l.mu.Lock()
@@ -95,7 +84,7 @@ func (w *waiter) settle(c *claim, op *Op) bool {
 	}
 	c.lane.taken, c.lane.failure = w.refused, w.failure
 	if c.wake == nil {
-		if c.wake = make(chan struct{}, 1); c.doubted > op.doubts || c.ticket != 0 {
+		if c.wake = make(chan struct{}, 1); c.doubted > op.doubts || c.offer.ticket != 0 {
 			c.rouse() // it was notified while the try was in flight
 		}
 	}

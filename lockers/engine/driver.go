@@ -56,10 +56,10 @@ type Host interface {
 	// Notify makes the waiter with this token ask again, or the holder with this
 	// token check that it still holds.
 	Notify(token string)
-	// Grant says that the server has made the waiter with this token a holder, until
-	// the end of the place that it had with this [Op.Ticket]. That spares it another
-	// try, or else is as good as Notify.
-	Grant(token string, ticket int64)
+	// Grant says that the server has made the waiter with this token a holder, for
+	// ttl and at least to the end of the place that it had with this [Op.Ticket]. If
+	// half of its lease is left, that spares it a try. Otherwise it is like Notify.
+	Grant(token string, ticket int64, ttl time.Duration)
 	// NotifyAll is Notify for every waiter and holder. A driver calls it when a
 	// connection breaks, and whenever it may have missed notifications.
 	NotifyAll()
@@ -109,8 +109,8 @@ const (
 	// Renew sets the time left to TTL if Token holds Key. It never creates a hold.
 	Renew
 	// Release removes Token from the holders and waiters of Key, and has the
-	// waiters that can now enter notified, or makes them holders for the rest of
-	// their places. With a TTL, a holder stays that long instead.
+	// waiters that can now enter notified, or makes them holders: see [Host.Grant].
+	// With a TTL, a holder stays that long instead.
 	// OK is false only if it is certain that Token did not hold; a driver
 	// whose client may have sent the op twice cannot be certain. The engine never
 	// uses a token on a key again after it has sent its Release.

@@ -3,7 +3,6 @@ package engine_test
 import (
 	"context"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -19,7 +18,9 @@ const (
 	fairPlace = 3 * time.Second
 )
 
-func fair() *lockers.Spec { return &lockers.Spec{Wait: time.Minute, Lease: time.Minute, Fair: true} }
+func fair() *lockers.Spec {
+	return &lockers.Spec{Wait: time.Minute, Lease: 4 * time.Second, Fair: true}
+}
 
 // An heir is a waiter for the key "k", whose refusal came with a ticket.
 type heir struct {
@@ -31,7 +32,7 @@ type heir struct {
 // newHeir calls early, if given, before the waiter hears of its refusal.
 func newHeir(t *testing.T, l *engine.Locker, link *link, spec *lockers.Spec, early func(*heir)) *heir {
 	h := &heir{link: link}
-	h.giveTo("rival")
+	h.giveTo("rival", time.Hour)
 	link.setAfter(func(ops []*engine.Op) {
 		link.setAfter(nil)
 		h.token, ops[0].Ticket, ops[0].Retry = ops[0].Token, ticket, time.Hour
@@ -43,14 +44,17 @@ func newHeir(t *testing.T, l *engine.Locker, link *link, spec *lockers.Spec, ear
 	return h
 }
 
-func (h *heir) giveTo(token string) {
+func (h *heir) giveTo(token string, ttl time.Duration) {
 	h.link.forget("k")
-	h.link.mapStore.Do(context.Background(), []*engine.Op{{Key: "k", Token: token, TTL: fairPlace}})
+	h.link.mapStore.Do(context.Background(), []*engine.Op{{Key: "k", Token: token, TTL: ttl}})
 }
 
-func (h *heir) grant() {
-	h.giveTo(h.token)
-	h.link.host.Grant(h.token, ticket)
+// grant lasts for the rest of the place.
+func (h *heir) grant() { h.grantFor(time.Millisecond) }
+
+func (h *heir) grantFor(ttl time.Duration) {
+	h.giveTo(h.token, max(ttl, fairPlace))
+	h.link.host.Grant(h.token, ticket, ttl)
 }
 
 func TestGrantSparesATry(t *testing.T) {
@@ -59,29 +63,31 @@ func TestGrantSparesATry(t *testing.T) {
 		change(spec)
 		return spec
 	}
+	long := with(func(s *lockers.Spec) { s.Lease = time.Minute })
 	for name, test := range map[string]struct {
 		spec        *lockers.Spec
 		early, then func(*heir)
 		tries       int
 	}{
-		"to a fair waiter":      {spec: fair(), then: (*heir).grant, tries: 1},
-		"to a reader":           {spec: with(func(s *lockers.Spec) { s.Fair, s.Read = false, true }), then: (*heir).grant, tries: 1},
-		"ahead of the refusal":  {spec: fair(), early: (*heir).grant, tries: 1},
-		"to one that hands off": {spec: with(func(s *lockers.Spec) { s.Fair = false }), then: (*heir).grant, tries: 2},
-		"with renew=false":      {spec: with(func(s *lockers.Spec) { s.NoRenew = true }), then: (*heir).grant, tries: 2},
-		"with hold":             {spec: with(func(s *lockers.Spec) { s.Hold = time.Second }), then: (*heir).grant, tries: 2},
-		"longer than the lease": {spec: with(func(s *lockers.Spec) { s.Lease = 100 * time.Millisecond }), then: (*heir).grant, tries: 2},
+		"to a fair waiter":         {spec: fair(), then: (*heir).grant, tries: 1},
+		"to a reader":              {spec: with(func(s *lockers.Spec) { s.Fair, s.Read, s.Lease = false, true, time.Second }), then: (*heir).grant, tries: 1},
+		"ahead of the refusal":     {spec: fair(), early: (*heir).grant, tries: 1},
+		"for a whole long lease":   {spec: long, then: func(h *heir) { h.grantFor(time.Minute) }, tries: 1},
+		"for part of a long lease": {spec: long, then: (*heir).grant, tries: 2},
+		"with renew=false":         {spec: with(func(s *lockers.Spec) { s.NoRenew = true }), then: (*heir).grant, tries: 2},
+		"with hold":                {spec: with(func(s *lockers.Spec) { s.Hold = time.Second }), then: (*heir).grant, tries: 2},
+		"longer than the lease":    {spec: with(func(s *lockers.Spec) { s.Lease = 100 * time.Millisecond }), then: (*heir).grant, tries: 2},
 		"after a lost connection": {spec: fair(), tries: 2, early: func(h *heir) {
 			h.grant()
 			h.link.host.NotifyAll()
 		}},
 		"for another place": {spec: fair(), tries: 2, then: func(h *heir) {
-			h.giveTo(h.token)
-			h.link.host.Grant(h.token, ticket-1)
+			h.giveTo(h.token, fairPlace)
+			h.link.host.Grant(h.token, ticket-1, fairPlace)
 		}},
-		"with under half of the place left": {spec: fair(), tries: 2, early: func(h *heir) {
+		"with under half of the lease left": {spec: fair(), tries: 2, early: func(h *heir) {
 			h.grant()
-			time.Sleep(fairPlace * 2 / 3)
+			time.Sleep(fairPlace / 2)
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -109,21 +115,21 @@ func TestGrantCountsFromTheRefusedTry(t *testing.T) {
 		h.grant()
 		holder := <-h.granted
 		<-holder.Interrupted()
-		assert.Equal(t, fairPlace-lockers.DriftMargin(fairPlace), time.Since(began))
+		assert.Equal(t, fairPlace-lockers.DriftMargin(fair().Lease), time.Since(began))
 		assert.ErrorIs(t, holder.Release(), lockers.ErrLost)
 	})
 }
 
-func TestGrantSoonBecomesAWholeLease(t *testing.T) {
+func TestGrantIsRenewedInTime(t *testing.T) {
 	bubble(t, func(t *testing.T, l *engine.Locker, link *link) {
-		h := newHeir(t, l, link, fair(), nil)
+		spec := fair()
+		spec.Lease = 2*fairPlace - time.Millisecond
+		h := newHeir(t, l, link, spec, nil)
 		h.grant()
 		holder := <-h.granted
-		time.Sleep(10 * time.Millisecond)
-		synctest.Wait()
-		link.set(silent)
-		time.Sleep(50 * time.Second)
-		link.set(nil)
+		time.Sleep(time.Minute)
 		assert.NoError(t, holder.Release())
+		tries, _ := link.count(engine.Acquire)
+		assert.Equal(t, 1, tries)
 	})
 }

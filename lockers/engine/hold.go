@@ -113,7 +113,7 @@ func (h *hold) finish(ran bool) error {
 	case lost != nil:
 		f.send()
 	default:
-		f.launch(releasePatience)
+		f.launch(soloRelease)
 	}
 
 	if lost != nil {

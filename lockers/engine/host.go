@@ -1,5 +1,7 @@
 package engine
 
+import "time"
+
 // host keeps the driver's methods off the Locker's exported surface.
 type host struct{ l *Locker }
 
@@ -7,10 +9,10 @@ func (h host) ID() string { return h.l.id }
 
 func (h host) Notify(token string) { h.each(token, (*claim).doubt) }
 
-func (h host) Grant(token string, ticket int64) {
+func (h host) Grant(token string, ticket int64, ttl time.Duration) {
 	h.each(token, func(c *claim, _ instant) {
 		if !c.held { // or else a try has found the grant first
-			c.ticket = ticket
+			c.offer = offer{ticket, ttl}
 			c.rouse()
 		}
 	})

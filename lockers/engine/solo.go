@@ -7,8 +7,10 @@ import (
 
 const (
 	// soloTry bounds a try that its caller sends itself, and so how late that caller
-	// notices a cancellation. A release keeps its caller for releasePatience anyway.
+	// notices a cancellation.
 	soloTry = beatLength
+	// soloRelease leaves time for a handshake of several steps, and then for a retry.
+	soloRelease = releasePatience / 8
 	// Beside a longer round trip than this, a sender's switches cost nothing.
 	soloTrip = time.Millisecond
 	// soloPause is how long callers leave the I/O to senders after it has failed them.

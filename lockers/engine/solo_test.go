@@ -138,9 +138,8 @@ func TestSoloReleaseHoldsUpNoOtherCallAndIsRetried(t *testing.T) {
 		require.NoError(t, take(t, l, plain(), "free").Release())
 		assert.Less(t, time.Since(began), 50*time.Millisecond)
 
-		assert.NotErrorIs(t, <-released, lockers.ErrLost)
-		assert.InDelta(t, 2*time.Second, time.Since(began), float64(10*time.Millisecond))
-		time.Sleep(time.Second)
+		assert.NoError(t, <-released)
+		assert.Less(t, time.Since(began), 300*time.Millisecond)
 		assert.Empty(t, p.keys(""))
 	})
 }

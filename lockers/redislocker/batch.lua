@@ -8,7 +8,7 @@
 --
 -- The plan has the number of plain releases, the number of plain operations, and
 -- series of operations: ",VERB TTL PLACE WIDTH COUNT" takes the next COUNT values,
--- each for WIDTH operations.
+-- each for WIDTH operations. The PLACE of a release is a lease for its own heirs.
 --
 -- A value is what the lock stores; docs/redis.md has the format. Only an acquire
 -- needs all of it, and the rest give its start. A side key that an operation must do
@@ -229,8 +229,9 @@ local function grant(key, holders, mode, value, ttl, left)
 end
 
 -- Grants the lock to the heirs that can enter, and notifies the other waiters that
--- can. An heir may be dead, so its grant ends when its place would have.
-local function wake(key, queue, holders)
+-- can. An heir may be dead, so its grant ends when its place would have, unless it
+-- belongs to the locker that has just spoken.
+local function wake(key, queue, holders, locker, lease)
   local room, count, left, held
   walk(queue, function(mode, token, entry)
     local countable = holders or mode == 'write'
@@ -242,15 +243,19 @@ local function wake(key, queue, holders)
     end
     if not room then return false end
 
-    local message = token
+    local message, its = token, string.sub(token, 1, 16)
     if countable and entry ~= mode .. ' ' .. token then
+      local value = 'taglock:1 ' .. entry .. ' ' .. nowText
       local expiry = -call('ZSCORE', queue, '~' .. entry)
-      local ttl = math.max(expiry - now, 1)
-      grant(key, holders, mode, 'taglock:1 ' .. entry .. ' ' .. nowText, ttl, left)
       drop(queue, entry)
-      left, message = math.max(left, ttl), string.format('%s %.0f', token, expiry)
+      -- One that got in while its slot moved left its place behind. It has been
+      -- counted, and a grant would cut its lease short.
+      if left ~= -2 and holdsShare(holders, value) then return true end
+      local ttl = math.max(expiry - now, its == locker and lease or 1, 1)
+      grant(key, holders, mode, value, ttl, left)
+      left, message = math.max(left, ttl), string.format('%s %.0f %.0f', token, expiry, ttl)
     end
-    redis.pcall('PUBLISH', 'taglock:' .. string.sub(token, 1, 16), message)
+    redis.pcall('PUBLISH', 'taglock:' .. its, message)
     held, count = mode, count + 1
     return true
   end)
@@ -304,7 +309,7 @@ function verbs.inherit(key, queue, holders, value, ttl, place)
   return verbs.acquire(key, queue, holders, value, ttl, place, entryOf(value))
 end
 
-function verbs.release(key, queue, holders, value, ttl)
+function verbs.release(key, queue, holders, value, ttl, lease)
   local mode, token = parse(value)
   if ttl ~= '0' and verbs.renew(key, queue, holders, value, ttl) == 1 then return 1 end
 
@@ -322,7 +327,9 @@ function verbs.release(key, queue, holders, value, ttl)
     call('DEL', key)
     was = true
   end
-  if exists(queue) and (drop(queue, entryOf(value)) or was) then wake(key, queue, holders) end
+  if exists(queue) and (drop(queue, entryOf(value)) or was) then
+    wake(key, queue, holders, string.sub(token, 1, 16), lease + 0)
+  end
   return was and 1 or 0
 end
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -91,9 +92,22 @@ func (d delivery) within(limit time.Duration, ops []*engine.Op) bool {
 	if d.node = hurried.Node; ops[0].Kind == engine.Acquire {
 		d.cutoff = cutoff
 	}
+	began := time.Now()
 	d.do(hurried.Context(), ops)
+	if d.cutoff > 0 && slices.ContainsFunc(ops, unanswered) {
+		time.Sleep(limit - time.Since(began)) // a connection may break before the cut-off
+	}
 	return true
 }
+
+func unanswered(op *engine.Op) bool {
+	_, isReply := errors.AsType[redis.Error](op.Err)
+	return op.Err != nil && !isReply
+}
+
+// bequeaths reports whether a waiter may rely on a grant that a release made. That
+// waits for no replica, and on a Cluster it may come from a node with another clock.
+func (d delivery) bequeaths() bool { return d.layout == single && !d.node.Replicated() }
 
 // promised reports whether a caller will rely on what op wrote. A release that
 // a fail-over undoes only blocks others for the rest of its lease.
@@ -106,7 +120,7 @@ func (d delivery) send(ctx context.Context, groups [][]*engine.Op) error {
 	batches, calls := make([]*batch, 0, 1), make([]*redisx.Call, 0, 1)
 	durable := false
 	for _, ops := range groups {
-		b := newBatch(ops, d.layout, d.cutoff)
+		b := newBatch(ops, d.layout, d.cutoff, d.bequeaths())
 		b.call.Asking = d.asking
 		batches, calls = append(batches, b), append(calls, b.call)
 		for _, op := range ops {
@@ -114,11 +128,8 @@ func (d delivery) send(ctx context.Context, groups [][]*engine.Op) error {
 		}
 	}
 	err := d.node.Run(ctx, durable, calls...)
-	// A grant that a release makes waits for no replica, and on a Cluster it may come
-	// from a node with another clock. Such a waiter has to ask once more.
-	tickets := d.layout == single && !d.node.Replicated()
 	for _, b := range batches {
-		b.settle(d.poll, tickets)
+		b.settle(d.poll, d.bequeaths())
 		// One forbidden key stops a call before it starts. The others get their own.
 		if len(b.ops) > 1 && forbiddenKey(b.call.Err) {
 			err = errors.Join(err, d.send(ctx, apart(b.ops)))

@@ -1,7 +1,6 @@
 package redislocker_test
 
 import (
-	"fmt"
 	"os"
 	"testing"
 	"time"
@@ -16,23 +15,18 @@ import (
 	"github.com/taglock/taglock/lockers/redislocker"
 )
 
-// awaitHeir starts a fair waiter behind link, and returns once the server has it.
+// awaitHeir starts a waiter behind link, and returns once the server has it.
 // A try that follows is held up, with all else that the waiter sends.
-func awaitHeir(t *testing.T, server *testserver.RedisServer, link *relay.Relay, key string) <-chan *lockertest.Holder {
+func awaitHeir(t *testing.T, server *testserver.RedisServer, link *relay.Relay, spec *lockers.Spec, key string) <-chan *lockertest.Holder {
 	admin, l := server.Client(), open(t, "redis://"+link.Addr())
 	awaitSubscribers(t, admin, 2)
 	granted := make(chan *lockertest.Holder, 1)
 	go func() {
-		h, err := lockertest.Acquire(t.Context(), l, waiting(fair), key)
+		h, err := lockertest.Acquire(t.Context(), l, waiting(spec), key)
 		assert.NoError(t, err)
 		granted <- h
 	}()
-	testserver.Await(t, func() error {
-		if info, err := redislocker.Inspect(t.Context(), admin, key); err != nil || info.Waiters == 0 {
-			return fmt.Errorf("no waiter: %w", err)
-		}
-		return nil
-	})
+	awaitWaiters(t, admin, key, 1)
 	link.Hold(relay.Requests)
 	return granted
 }
@@ -41,8 +35,8 @@ func TestAReleaseGrantsToAFairWaiterForTheRestOfItsPlace(t *testing.T) {
 	t.Parallel()
 	server := testserver.Redis(t)
 	admin, link, l := server.Client(), relay.New(t, server.Addr()), open(t, server.URL())
-	first := take(t, l, write, "lock:a")
-	granted := awaitHeir(t, server, link, "lock:a")
+	first := take(t, l, fair, "lock:a")
+	granted := awaitHeir(t, server, link, fair, "lock:a")
 	require.NoError(t, first.Release())
 
 	info, err := redislocker.Inspect(t.Context(), admin, "lock:a")
@@ -67,20 +61,69 @@ func TestAnHeirNeedsNoRoundTrip(t *testing.T) {
 	admin := server.Client()
 	a, b := open(t, server.URL()), open(t, server.URL())
 	awaitSubscribers(t, admin, 2)
-	for _, spec := range []*lockers.Spec{fair, permits} {
-		if spec.Shared() {
-			defer take(t, a, spec, "lock:a").Abandon()
-		}
+	for name, test := range map[string]struct {
+		spec *lockers.Spec
+		heir lockers.Locker
+	}{
+		"fair, in the same process":    {fair, a},
+		"permits, in the same process": {permits, a},
+		"fair, with a short lease":     {leased(fair, 3*time.Second), b},
+		"permits, with a short lease":  {leased(permits, time.Second), b},
+	} {
+		spec := test.spec
 		// A poll that crosses the release spoils a round, so the best counts.
 		assert.Eventually(t, func() bool {
+			if spec.Shared() {
+				defer take(t, a, spec, "lock:a").Abandon()
+			}
 			h := take(t, a, spec, "lock:a")
-			done := queue(t, b, admin, spec, "lock:a", 1)
+			done := queue(t, test.heir, admin, spec, "lock:a", 1)
 			do(t, admin, "config", "resetstat")
 			assert.NoError(t, h.Release())
 			assert.NoError(t, <-done)
 			return admin.InfoMap(t.Context(), "commandstats").Item("Commandstats", "cmdstat_evalsha")[:len("calls=2,")] == "calls=2,"
-		}, patience, time.Millisecond, "two releases, and no try between them")
+		}, patience, time.Millisecond, "%s: two releases, and no try between them", name)
 	}
+}
+
+func TestAnHeirStartsWithHalfOfItsLease(t *testing.T) {
+	t.Parallel()
+	server := testserver.Redis(t)
+	admin, a, b := server.Client(), open(t, server.URL()), open(t, server.URL())
+	awaitSubscribers(t, admin, 2)
+	for _, l := range []lockers.Locker{a, b} {
+		first, left := take(t, a, fair, "lock:a"), make(chan time.Duration)
+		go func() {
+			h, err := lockertest.Acquire(t.Context(), l, waiting(fair), "lock:a")
+			ttl := admin.PTTL(t.Context(), "lock:a").Val()
+			if assert.NoError(t, err) {
+				assert.NoError(t, h.Release())
+			}
+			left <- ttl
+		}()
+		awaitWaiters(t, admin, "lock:a", 1)
+		require.NoError(t, first.Release())
+		assert.Greater(t, <-left, fair.Lease/2)
+	}
+}
+
+func TestAPlaceLeftBehindInASlotsMoveDoesNotShortenItsHold(t *testing.T) {
+	t.Parallel()
+	const key = "lock:a"
+	cluster := testserver.RedisCluster(t)
+	admin, l, other := cluster.Client(), newLocker(t, cluster.Client()), newLocker(t, cluster.Client())
+	a, b := take(t, l, permits, key), take(t, l, permits, key)
+	granted := make(chan *lockertest.Holder)
+	go func() { granted <- take(t, other, waiting(permits), key) }()
+	awaitWaiters(t, admin, key, 1)
+
+	finish := cluster.BeginMove(key)
+	require.NoError(t, b.Release())
+	heir := <-granted
+	finish()
+	require.NoError(t, a.Release())
+	assert.Greater(t, admin.PTTL(t.Context(), key).Val(), permits.Lease/2)
+	assert.NoError(t, heir.Release())
 }
 
 func TestAnHeirWaitsForTheReplicas(t *testing.T) {
@@ -89,7 +132,7 @@ func TestAnHeirWaitsForTheReplicas(t *testing.T) {
 	replicaBehind(t, primary)
 	link := relay.New(t, primary.Addr())
 	first := take(t, open(t, primary.URL()), waiting(write), "lock:a")
-	granted := awaitHeir(t, primary, link, "lock:a")
+	granted := awaitHeir(t, primary, link, leased(fair, 3*time.Second), "lock:a")
 	require.NoError(t, first.Release())
 	<-link.Held()
 	select {

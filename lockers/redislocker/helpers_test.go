@@ -91,14 +91,19 @@ func queue(t *testing.T, l lockers.Locker, admin redis.UniversalClient, spec *lo
 	t.Helper()
 	done := make(chan error, 1)
 	go func() { done <- try(t, l, waiting(spec), key) }()
+	awaitWaiters(t, admin, key, nth)
+	return done
+}
+
+func awaitWaiters(t *testing.T, admin redis.UniversalClient, key string, n int) {
+	t.Helper()
 	testserver.Await(t, func() error {
 		info, err := redislocker.Inspect(t.Context(), admin, key)
-		if err == nil && info.Waiters != nth {
+		if err == nil && info.Waiters != n {
 			err = fmt.Errorf("%d waiters", info.Waiters)
 		}
 		return err
 	})
-	return done
 }
 
 func fence(t *testing.T, l lockers.Locker, key string) int64 {

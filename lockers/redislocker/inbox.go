@@ -92,9 +92,11 @@ func (in *inbox) listen(ctx context.Context, client redis.UniversalClient, host 
 }
 
 func deliver(host engine.Host, message string) {
-	token, end, _ := strings.Cut(message, " ")
-	if ticket, err := strconv.ParseInt(end, 10, 64); err == nil {
-		host.Grant(token, ticket)
+	token, grant, _ := strings.Cut(message, " ")
+	end, millis, _ := strings.Cut(grant, " ")
+	ticket, _ := strconv.ParseInt(end, 10, 64)
+	if ttl, err := strconv.ParseInt(millis, 10, 64); err == nil {
+		host.Grant(token, ticket, time.Duration(ttl)*time.Millisecond)
 	} else {
 		host.Notify(token)
 	}

@@ -24,10 +24,10 @@ const (
 // quietHost is an engine that nobody waits in.
 type quietHost struct{}
 
-func (quietHost) ID() string          { return "0000000000000000" }
-func (quietHost) Notify(string)       {}
-func (quietHost) Grant(string, int64) {}
-func (quietHost) NotifyAll()          {}
+func (quietHost) ID() string                         { return "0000000000000000" }
+func (quietHost) Notify(string)                      {}
+func (quietHost) Grant(string, int64, time.Duration) {}
+func (quietHost) NotifyAll()                         {}
 
 type promptDriver interface {
 	engine.Driver
@@ -82,6 +82,29 @@ func TestATryThatItsCallerGaveUpOnTakesNothingLater(t *testing.T) {
 	assert.Zero(t, admin.DBSize(t.Context()).Val())
 
 	assert.True(t, within(t, d, ample, engine.Acquire, nil).OK, "one that is in time")
+}
+
+func TestATryWhoseConnectionBreaksReturnsAfterItsCutoff(t *testing.T) {
+	t.Parallel()
+	link := relay.New(t, testserver.Redis(t).Addr())
+	d := warmDriver(t, redis.NewClient(&redis.Options{Addr: link.Addr()}))
+	var began time.Time
+	op := within(t, d, 4*soloLimit, engine.Acquire, func() {
+		link.Matching("evalsha").DropNextReply()
+		began = time.Now()
+	})
+	require.Error(t, op.Err)
+	assert.GreaterOrEqual(t, time.Since(began), 4*soloLimit, "until then, a copy on its way could still take the key")
+}
+
+func TestHurryKeepsAShorterTimeoutOfTheClient(t *testing.T) {
+	t.Parallel()
+	link := relay.New(t, testserver.Redis(t).Addr())
+	d := warmDriver(t, redis.NewClient(&redis.Options{Addr: link.Addr(), ReadTimeout: time.Second}))
+	began := time.Now()
+	require.Error(t, within(t, d, time.Minute, engine.Release, func() { link.Hold(relay.Requests) }).Err)
+	assert.Less(t, time.Since(began), 30*time.Second)
+	link.Release()
 }
 
 func TestAReleaseThatItsCallerGaveUpOnStillFrees(t *testing.T) {

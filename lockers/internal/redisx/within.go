@@ -31,7 +31,11 @@ func (n *Node) Within(limit time.Duration) (h *Hurried, cutoff int64) {
 		h = made.(*Hurried)
 	} else {
 		if keepsTimeouts(n.client) {
-			h = &Hurried{Node: &Node{client: n.client.WithTimeout(limit), knowledge: n.knowledge}, limit: limit}
+			timeout := limit
+			if own := n.client.Options().ReadTimeout; own > 0 {
+				timeout = min(limit, own)
+			}
+			h = &Hurried{Node: &Node{client: n.client.WithTimeout(timeout), knowledge: n.knowledge}, limit: limit}
 		}
 		v.hurried.Store(limit, h)
 	}
