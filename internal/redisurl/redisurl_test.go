@@ -24,17 +24,18 @@ func describe(client redis.UniversalClient) string {
 
 func TestForms(t *testing.T) {
 	for url, want := range map[string]string{
-		"redis://a":                            "a:6379/0 : tls=false",
-		" REDIS://a:1/2\n":                     "a:1/2 : tls=false",
-		"redis://[::1]":                        "[::1]:6379/0 : tls=false",
-		"rediss://u:p%2Fq,r@s@a":               "a:6379/0 u:p/q,r@s tls=true",
-		"unix://:p@/run/r.sock?db=3":           "/run/r.sock/3 :p tls=false",
-		"redis+cluster://a":                    "cluster [a:6379] : tls=false",
-		"rediss+cluster://u:p@a:1, b,[::1]:3/": "cluster [a:1 b:6379 [::1]:3] u:p tls=true",
-		"redis://a:1?addr=b:2":                 "cluster [a:1 b:2] : tls=false",
-		"rediss+sentinel://u:p@a,b/main/2":     "FailoverClient/2 u:p tls=true",
-		"redis-sentinel://a/main":              "FailoverClient/0 : tls=false",
-		"redis://a?master_name=m&password=p":   "FailoverClient/0 :p tls=false",
+		"redis://a":                                    "a:6379/0 : tls=false",
+		" REDIS://a:1/2\n":                             "a:1/2 : tls=false",
+		"redis://[::1]":                                "[::1]:6379/0 : tls=false",
+		"rediss://u:p%2Fq,r@s@a":                       "a:6379/0 u:p/q,r@s tls=true",
+		"unix://:p@/run/r.sock?db=3":                   "/run/r.sock/3 :p tls=false",
+		"redis+cluster://a":                            "cluster [a:6379] : tls=false",
+		"rediss+cluster://u:p@a:1, b,[::1]:3/":         "cluster [a:1 b:6379 [::1]:3] u:p tls=true",
+		"rediss+cluster://a?tls_verify_node_host=true": "cluster [a:6379] : tls=true",
+		"redis://a:1?addr=b:2":                         "cluster [a:1 b:2] : tls=false",
+		"rediss+sentinel://u:p@a,b/main/2":             "FailoverClient/2 u:p tls=true",
+		"redis-sentinel://a/main":                      "FailoverClient/0 : tls=false",
+		"redis://a?master_name=m&password=p":           "FailoverClient/0 :p tls=false",
 	} {
 		client, err := redisurl.Client(url)
 		require.NoError(t, err, url)

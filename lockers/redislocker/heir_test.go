@@ -122,7 +122,9 @@ func TestAPlaceLeftBehindInASlotsMoveDoesNotShortenItsHold(t *testing.T) {
 	heir := <-granted
 	finish()
 	require.NoError(t, a.Release())
-	assert.Greater(t, admin.PTTL(t.Context(), key).Val(), permits.Lease/2)
+	if info, err := redislocker.Inspect(t.Context(), admin, key); assert.NoError(t, err) && assert.Len(t, info.Holders, 1) {
+		assert.Greater(t, info.Holders[0].TTL, permits.Lease/2)
+	}
 	assert.NoError(t, heir.Release())
 }
 
