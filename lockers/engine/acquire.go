@@ -19,7 +19,8 @@ func (w *waiter) acquire(keys [][]byte) error {
 		if err := w.takeInOrder(keys); err != nil {
 			return err
 		}
-		if w.needsRecheck() {
+		// A stray try would cut a hold down to a lease, so that needs a new token.
+		if w.needsRecheck() && (!w.stray || w.spec.Hold <= w.spec.Lease) {
 			if err := w.recheck(); err != nil {
 				return err
 			}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"container/list"
 	"fmt"
 	"time"
 
@@ -30,8 +31,9 @@ type claim struct {
 
 	hold      *hold
 	lane      *lane
-	onServer  bool // the server may have something under this token
-	held      bool // granted and not yet given back
+	heir      *list.Element // its place in lane.heirs
+	onServer  bool          // the server may have something under this token
+	held      bool          // granted and not yet given back
 	lost      bool
 	ended     bool
 	handOffs  int32

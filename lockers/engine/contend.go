@@ -73,9 +73,11 @@ func (w *waiter) settle(c *claim, op *Op) bool {
 	defer w.l.mu.Unlock()
 	switch now := w.l.now(); {
 	case op.Err != nil:
-		w.failure = op.Err
+		w.failure, w.stray = op.Err, true
 	case !op.OK:
-		w.refused = true
+		if w.refused = true; op.Ticket != 0 {
+			c.expect()
+		}
 	case c.accept(op, now):
 		w.took(len(w.claims), now)
 		return true

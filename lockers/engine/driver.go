@@ -132,6 +132,10 @@ type Op struct {
 	// Place is how long a refused Acquire keeps its place in the queue unless it
 	// asks again. With 0 it does not queue, and leaves nothing on the server.
 	Place time.Duration
+	// Heir may be set on a Release, to the token of this engine's longest waiter with
+	// a Ticket for Key. It is known to be alive, so a grant to it may last HeirTTL.
+	Heir    string
+	HeirTTL time.Duration
 
 	// Err is set if the outcome is unknown, or the server is unfit. The other
 	// results then mean nothing.

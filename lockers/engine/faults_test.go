@@ -116,3 +116,18 @@ func TestUnheardGrantLastsALeaseAndNotAHold(t *testing.T) {
 		_ = h.Release()
 	})
 }
+
+func TestTryThatArrivesLateDoesNotCutAHoldShort(t *testing.T) {
+	bubble(t, func(t *testing.T, l *engine.Locker, link *link) {
+		var delayed atomic.Pointer[engine.Op]
+		link.set(func(_ context.Context, ops []*engine.Op) error {
+			delayed.Store(new(*ops[0]))
+			link.set(nil)
+			return errDown
+		})
+		require.NoError(t, take(t, l, &lockers.Spec{Wait: time.Second, Lease: time.Second, Hold: time.Minute}, "k").Release())
+		link.mapStore.Do(t.Context(), []*engine.Op{delayed.Load()})
+		time.Sleep(59 * time.Second)
+		assert.NotEmpty(t, link.keys(""))
+	})
+}

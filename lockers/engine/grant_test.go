@@ -3,6 +3,7 @@ package engine_test
 import (
 	"context"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -131,5 +132,38 @@ func TestGrantIsRenewedInTime(t *testing.T) {
 		assert.NoError(t, holder.Release())
 		tries, _ := link.count(engine.Acquire)
 		assert.Equal(t, 1, tries)
+	})
+}
+
+func TestReleaseNamesOnlyAWaiterThatIsStillThere(t *testing.T) {
+	bubble(t, func(t *testing.T, l *engine.Locker, link *link) {
+		holder := take(t, l, fair(), "k")
+		var tokens []string
+		var release engine.Op
+		link.setAfter(func(ops []*engine.Op) {
+			link.mu.Lock()
+			defer link.mu.Unlock()
+			if op := ops[0]; op.Kind == engine.Acquire {
+				tokens, op.Ticket, op.Retry = append(tokens, op.Token), ticket, time.Hour
+			} else if op.OK && release.Key == "" {
+				release = *op
+			}
+		})
+		ctx, cancel := context.WithCancel(t.Context())
+		go func() {
+			_, err := lockertest.Acquire(ctx, l, fair(), "k")
+			assert.ErrorIs(t, err, context.Canceled)
+		}()
+		synctest.Wait()
+		short := fair()
+		short.Lease = time.Second
+		next := queue(t, l, short, "k")
+		cancel()
+		time.Sleep(20 * time.Millisecond)
+
+		require.NoError(t, holder.Release())
+		require.NoError(t, (<-next).Release())
+		assert.Equal(t, tokens[1], release.Heir)
+		assert.Equal(t, short.Lease, release.HeirTTL)
 	})
 }

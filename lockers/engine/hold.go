@@ -104,8 +104,11 @@ func (h *hold) finish(ran bool) error {
 	}
 	claims := h.drop(0)
 	f := newRelease(claims, keepUntil)
-	if f != nil && followed {
-		f.send() // before the next in the lane can queue its try
+	if f != nil {
+		l.nameHeir(&f.ops[0])
+		if followed {
+			f.send() // before the next in the lane can queue its try
+		}
 	}
 	l.mu.Unlock()
 	switch {

@@ -51,6 +51,7 @@ func laneFor(spec *lockers.Spec) (class laneClass, width int) {
 type lane struct {
 	key    string
 	queue  *list.List // of *turn; made for the first
+	heirs  *list.List // of *claim: those inside with a ticket, oldest first
 	inside int32
 	class  laneClass
 
@@ -113,7 +114,10 @@ func (c *claim) leaveLane() {
 	if ln == nil {
 		return
 	}
-	c.lane = nil
+	if c.lane = nil; c.heir != nil {
+		ln.heirs.Remove(c.heir)
+		c.heir = nil
+	}
 	if t := ln.next(); t != nil {
 		t.yield = c.held && ln.class == exclusiveLane
 		t.admit()

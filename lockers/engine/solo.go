@@ -66,7 +66,8 @@ func (s solo) fly(limit time.Duration) {
 	defer func() {
 		if resend {
 			for _, op := range batch {
-				*op = Op{Kind: op.Kind, Key: op.Key, Token: op.Token, Spec: op.Spec, TTL: op.TTL, Place: op.Place, flight: f, again: tried}
+				op.Err, op.OK, op.Retry, op.Ticket, op.Valid = nil, false, 0, 0, 0
+				op.sent, op.again = 0, tried
 			}
 			f.send()
 		} else {

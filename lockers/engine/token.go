@@ -7,6 +7,7 @@ import "strconv"
 // with l.mu held.
 type token struct {
 	text   string
+	serial uint64
 	claims []claim // they never move
 	live   int32   // those that have not ended
 	slot   int32   // in l.young, or enrolled
@@ -21,7 +22,7 @@ const enrolled = -1
 func (l *Locker) newToken(room int) *token {
 	l.serial++
 	var text [IDLen + 13]byte
-	t := &token{text: string(strconv.AppendUint(append(text[:0], l.id...), l.serial, 36)), slot: int32(len(l.young))}
+	t := &token{text: string(strconv.AppendUint(append(text[:0], l.id...), l.serial, 36)), serial: l.serial, slot: int32(len(l.young))}
 	if t.claims = t.one[:0]; room > 1 {
 		t.claims = make([]claim, 0, room)
 	}

@@ -30,6 +30,7 @@ type waiter struct {
 	announced int     // what the caller was last told by Waiting, or -1
 	waited    bool    // some claims may have been confirmed long ago
 	refused   bool    // the key in hand is known to be taken
+	stray     bool    // a try that failed may yet reach the server
 	failure   error   // why the last try failed, if it did
 	flying    *flight // a try that has not been answered
 }
@@ -151,7 +152,7 @@ func (w *waiter) giveBack(from int) {
 	}
 	claims := w.drop(from)
 	if from == 0 {
-		w.lost, w.keepUntil = nil, 0
+		w.lost, w.keepUntil, w.stray = nil, 0, false
 	}
 	if try != nil {
 		l.mu.Unlock()

@@ -47,14 +47,11 @@ type batch struct {
 	text  strings.Builder
 	words []string
 	since int64
-
-	bequeath bool
 }
 
-// newBatch makes a call that does nothing after the cutoff, unless that is 0. With
-// bequeath, its releases give a whole lease to an heir in this process.
-func newBatch(ops []*engine.Op, layout layout, cutoff int64, bequeath bool) *batch {
-	b := &batch{bequeath: bequeath}
+// newBatch makes a call that does nothing after the cutoff, unless that is 0.
+func newBatch(ops []*engine.Op, layout layout, cutoff int64) *batch {
+	b := &batch{}
 	releases, plain := b.arrange(ops, layout)
 	keys := 2*plain + 3*(len(ops)-plain)
 	values, size := b.measure(plain)
@@ -233,11 +230,8 @@ func (b *batch) addSeries(plan []byte, ops []*engine.Op) ([]byte, []*engine.Op) 
 		count++
 	}
 	plan = append(append(plan, ','), verb(first)...)
-	place := first.Place
-	if b.bequeath && first.Kind == engine.Release && inherits(first.Spec) {
-		place = first.Spec.Lease
-	}
-	return appendNumbers(plan, millis(first.TTL), millis(place), int64(width), int64(count)), ops
+	plan = appendNumbers(plan, millis(first.TTL), millis(max(first.Place, first.HeirTTL)), int64(width), int64(count))
+	return append(append(plan, ' '), first.Heir...), ops
 }
 
 func appendNumbers(plan []byte, numbers ...int64) []byte {
@@ -252,8 +246,7 @@ func appendNumbers(plan []byte, numbers ...int64) []byte {
 
 // alike reports whether two ops can be in one series.
 func alike(a, b *engine.Op) bool {
-	return a.Kind == b.Kind && a.TTL == b.TTL && a.Place == b.Place &&
-		(a.Spec == b.Spec || !inherits(a.Spec) && !inherits(b.Spec))
+	return a.Kind == b.Kind && a.TTL == b.TTL && a.Place == b.Place && a.Heir == b.Heir && inherits(a.Spec) == inherits(b.Spec)
 }
 
 func verb(op *engine.Op) string {

@@ -7,8 +7,9 @@
 --         only operation is a plain acquire, its ttl
 --
 -- The plan has the number of plain releases, the number of plain operations, and
--- series of operations: ",VERB TTL PLACE WIDTH COUNT" takes the next COUNT values,
--- each for WIDTH operations. The PLACE of a release is a lease for its own heirs.
+-- series of operations: ",VERB TTL PLACE WIDTH COUNT HEIR" takes the next COUNT
+-- values, each for WIDTH operations. HEIR is empty, or for a release the token of a
+-- waiter that is known to be alive, and PLACE is then that waiter's lease.
 --
 -- A value is what the lock stores; docs/redis.md has the format. Only an acquire
 -- needs all of it, and the rest give its start. A side key that an operation must do
@@ -58,7 +59,7 @@ if queues < plain then
   local found = releases > 0 and call('MGET', unpack(KEYS, 1, releases))
   local pcall, i, taken, freed, ours, ttl, width, count = redis.pcall, 0, 2, 0
   while i < plain do
-    _, at, ttl, width, count = find(plan, '^,%a+ (%d+) %d+ (%d+) (%d+)', at + 1)
+    _, at, ttl, width, count = find(plan, '^,%a+ (%d+) %d+ (%d+) (%d+) %w*', at + 1)
     width = width + 0
     for _ = 1, count do
       taken = taken + 1
@@ -230,8 +231,8 @@ end
 
 -- Grants the lock to the heirs that can enter, and notifies the other waiters that
 -- can. An heir may be dead, so its grant ends when its place would have, unless it
--- belongs to the locker that has just spoken.
-local function wake(key, queue, holders, locker, lease)
+-- is the one known to be alive.
+local function wake(key, queue, holders, alive, lease)
   local room, count, left, held
   walk(queue, function(mode, token, entry)
     local countable = holders or mode == 'write'
@@ -243,7 +244,7 @@ local function wake(key, queue, holders, locker, lease)
     end
     if not room then return false end
 
-    local message, its = token, string.sub(token, 1, 16)
+    local message = token
     if countable and entry ~= mode .. ' ' .. token then
       local value = 'taglock:1 ' .. entry .. ' ' .. nowText
       local expiry = -call('ZSCORE', queue, '~' .. entry)
@@ -251,11 +252,11 @@ local function wake(key, queue, holders, locker, lease)
       -- One that got in while its slot moved left its place behind. It has been
       -- counted, and a grant would cut its lease short.
       if left ~= -2 and holdsShare(holders, value) then return true end
-      local ttl = math.max(expiry - now, its == locker and lease or 1, 1)
+      local ttl = math.max(expiry - now, token == alive and lease or 1, 1)
       grant(key, holders, mode, value, ttl, left)
       left, message = math.max(left, ttl), string.format('%s %.0f %.0f', token, expiry, ttl)
     end
-    redis.pcall('PUBLISH', 'taglock:' .. its, message)
+    redis.pcall('PUBLISH', 'taglock:' .. string.sub(token, 1, 16), message)
     held, count = mode, count + 1
     return true
   end)
@@ -277,7 +278,7 @@ function verbs.renew(key, _, holders, value, ttl)
   return 1
 end
 
-function verbs.acquire(key, queue, holders, value, ttl, place, entry)
+function verbs.acquire(key, queue, holders, value, ttl, place, _, entry)
   local mode, token = parse(value)
   local room, count, left, _, owner = vacancy(key, holders, mode)
   if count > 0 and holdsShare(holders, value) or mode == 'write' and owner == token then
@@ -306,10 +307,10 @@ function verbs.acquire(key, queue, holders, value, ttl, place, entry)
 end
 
 function verbs.inherit(key, queue, holders, value, ttl, place)
-  return verbs.acquire(key, queue, holders, value, ttl, place, entryOf(value))
+  return verbs.acquire(key, queue, holders, value, ttl, place, nil, entryOf(value))
 end
 
-function verbs.release(key, queue, holders, value, ttl, lease)
+function verbs.release(key, queue, holders, value, ttl, lease, heir)
   local mode, token = parse(value)
   if ttl ~= '0' and verbs.renew(key, queue, holders, value, ttl) == 1 then return 1 end
 
@@ -328,7 +329,7 @@ function verbs.release(key, queue, holders, value, ttl, lease)
     was = true
   end
   if exists(queue) and (drop(queue, entryOf(value)) or was) then
-    wake(key, queue, holders, string.sub(token, 1, 16), lease + 0)
+    wake(key, queue, holders, heir, lease + 0)
   end
   return was and 1 or 0
 end
@@ -351,16 +352,16 @@ local function try(verb, key, queue, extra, ...)
 end
 
 local replies, i, v = {}, 0, 2
-for verb, ttl, place, width, count in string.gmatch(plan, ',(%a+) (%d+) (%d+) (%d+) (%d+)') do
+for verb, ttl, place, width, count, heir in string.gmatch(plan, ',(%a+) (%d+) (%d+) (%d+) (%d+) (%w*)') do
   for _ = 1, count do
     v = v + 1
     for _ = 1, width do
       i = i + 1
       if i > plain then
         local k = 3 * i - plain - 2
-        replies[i] = try(verb, KEYS[k], KEYS[k + 1], KEYS[k + 2], ARGV[v], ttl, place)
+        replies[i] = try(verb, KEYS[k], KEYS[k + 1], KEYS[k + 2], ARGV[v], ttl, place, heir)
       elseif todo and todo[i] then
-        replies[i] = try(verb, KEYS[i], KEYS[plain + i], KEYS[i], ARGV[v], ttl, place)
+        replies[i] = try(verb, KEYS[i], KEYS[plain + i], KEYS[i], ARGV[v], ttl, place, heir)
       else
         replies[i] = 1
       end

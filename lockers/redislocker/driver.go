@@ -120,7 +120,7 @@ func (d delivery) send(ctx context.Context, groups [][]*engine.Op) error {
 	batches, calls := make([]*batch, 0, 1), make([]*redisx.Call, 0, 1)
 	durable := false
 	for _, ops := range groups {
-		b := newBatch(ops, d.layout, d.cutoff, d.bequeaths())
+		b := newBatch(ops, d.layout, d.cutoff)
 		b.call.Asking = d.asking
 		batches, calls = append(batches, b), append(calls, b.call)
 		for _, op := range ops {

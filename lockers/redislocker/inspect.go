@@ -121,7 +121,7 @@ func Unlock(ctx context.Context, client redis.UniversalClient, key, token string
 	}
 	released := 0
 	if i := slices.IndexFunc(info.Holders, func(h Holder) bool { return h.Token == token }); i >= 0 {
-		const noCutoff, oneRelease = 0, "0 0,release 0 0 1 1"
+		const noCutoff, oneRelease = 0, "0 0,release 0 0 1 1 "
 		released, err = first(client.Eval(ctx, batchSource, allKeys(key), noCutoff, oneRelease, info.Holders[i].value))
 	}
 	if err != nil {
