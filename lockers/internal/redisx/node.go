@@ -52,6 +52,7 @@ type Node struct {
 type knowledge struct {
 	policy     Policy
 	ackTimeout time.Duration
+	sentinel   bool // the server may be replaced, and the policy is to keep locks through that
 
 	mu   sync.Mutex // orders the writers of view
 	view atomic.Pointer[view]
@@ -75,6 +76,7 @@ func (v *view) stale() bool { return time.Since(v.taken) > viewLife }
 // NewNode does no I/O.
 func NewNode(client *redis.Client, policy Policy) *Node {
 	n := &Node{client: client, knowledge: &knowledge{policy: policy, ackTimeout: maxAckTimeout}}
+	n.sentinel = followsSentinel(client) && policy.ReplicaGrace > 0
 	if limit := client.Options().ReadTimeout; limit > 0 {
 		// WAIT with a timeout of 0 would never end.
 		n.ackTimeout = max(min(maxAckTimeout, limit/2), time.Millisecond)
@@ -117,11 +119,15 @@ func (n *Node) Unfit() error {
 	return nil
 }
 
-// Replicated reports whether a durable write waits for replicas, by what is known.
+// Replicated reports whether only a durable write can be relied on, by what is known.
 func (n *Node) Replicated() bool {
 	v := n.view.Load()
-	return v == nil || v.replicas > 0
+	return v == nil || v.replicas > 0 || n.sentinel
 }
+
+// exposed reports whether a write could reach a replaced primary unnoticed, as no
+// WAIT would fail there.
+func (n *Node) exposed(v *view) bool { return n.sentinel && v.replicas == 0 }
 
 // A survey is the commands that make a view. CONFIG is not among them, as
 // managed servers deny it.
@@ -156,12 +162,12 @@ func (n *Node) probe(ctx context.Context) error {
 			return Classify(err)
 		}
 	}
-	_, err := n.learn(s)
+	_, err := n.learn(ctx, s)
 	return err
 }
 
 // learn makes a new view from the replies to a survey.
-func (n *Node) learn(s *survey) (*view, error) {
+func (n *Node) learn(ctx context.Context, s *survey) (*view, error) {
 	memory, memoryErr := s.memory.Text()
 	replication, replicationErr := s.replication.Text()
 	for _, err := range []error{memoryErr, replicationErr} {
@@ -187,11 +193,21 @@ func (n *Node) learn(s *survey) (*view, error) {
 		acked, _ := s.acks.Int() // with WAIT denied too, no replica can be seen
 		lags = make([]time.Duration, max(acked, 0))
 	}
+	known := n.view.Load()
+	if n.sentinel && (known == nil || known.history != v.history) {
+		if err := n.vouch(ctx, v.history); err != nil {
+			return nil, err
+		}
+	}
 
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	last := n.view.Load()
+	if n.sentinel && last != nil && last.history != v.history && (known == nil || last.history != known.history) {
+		return nil, errReplaced // Sentinel has vouched for another in the meantime
+	}
 	if n.policy.ReplicaGrace > 0 {
-		v.countReplicas(n.view.Load(), lags, n.policy.ReplicaGrace)
+		v.countReplicas(last, lags, n.policy.ReplicaGrace)
 	}
 	n.view.Store(v)
 	return v, nil

@@ -95,7 +95,7 @@ func (n *Node) send(ctx context.Context, durable bool, calls []*Call, load bool)
 	}
 	// A look at the server rides along, so that it costs no round trip.
 	var survey *survey
-	if before.stale() {
+	if before.stale() || durable && n.exposed(before) {
 		survey = n.survey(ctx, pipe, before.blind)
 	}
 	var loaded *Script
@@ -129,7 +129,7 @@ func (n *Node) send(ctx context.Context, durable bool, calls []*Call, load bool)
 	}
 	after := before
 	if survey != nil {
-		if after, err = n.learn(survey); err != nil {
+		if after, err = n.learn(ctx, survey); err != nil {
 			return err
 		}
 	}
