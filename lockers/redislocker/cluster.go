@@ -166,7 +166,9 @@ func (d *clusterDriver) node(client *redis.Client) *redisx.Node {
 	defer d.mu.Unlock()
 	addr := client.Options().Addr
 	if n := d.nodes[addr]; n == nil || n.Client() != client {
-		d.nodes[addr] = redisx.NewNode(client, d.policy)
+		policy := d.policy
+		policy.Slots = d.cluster.Options().ClusterSlots
+		d.nodes[addr] = redisx.NewNode(client, policy)
 	}
 	return d.nodes[addr]
 }

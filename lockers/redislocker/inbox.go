@@ -12,10 +12,10 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/taglock/taglock/lockers/engine"
+	"github.com/taglock/taglock/lockers/internal/redisx"
 )
 
 const (
-	channelPrefix = "taglock:"
 	// A subscription that is silent this long is pinged, and dropped if it stays
 	// silent as long again.
 	silence      = 3 * time.Second
@@ -64,7 +64,7 @@ func (in *inbox) listen(ctx context.Context, client redis.UniversalClient, host 
 	closeSub := func() { _ = sub.Close() } // its only error is a second Close
 	defer closeSub()
 	defer context.AfterFunc(ctx, closeSub)()
-	if err := sub.Subscribe(ctx, channelPrefix+host.ID()); err != nil {
+	if err := sub.Subscribe(ctx, redisx.ChannelPrefix+host.ID()); err != nil {
 		return false, err
 	}
 	for pinged := false; ; {

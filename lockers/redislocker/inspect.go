@@ -131,7 +131,7 @@ func Unlock(ctx context.Context, client redis.UniversalClient, key, token string
 		return fmt.Errorf("redislocker: %q, token %q: %w", key, token, ErrNotHeld)
 	}
 	// Where this is denied, the holder finds out at its next renewal.
-	_ = client.Publish(ctx, channelPrefix+token[:min(len(token), engine.IDLen)], token).Err()
+	_ = client.Publish(ctx, redisx.ChannelPrefix+token[:min(len(token), engine.IDLen)], token).Err()
 	return nil
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/taglock/taglock/lockers/engine"
 )
@@ -38,6 +39,9 @@ type Policy struct {
 	ReplicaGrace time.Duration
 	// Clock has the server asked for its time, which [Node.Within] needs.
 	Clock bool
+	// Slots, if not nil, names the primaries in the servers' stead, as Sentinel does
+	// for [redis.NewFailoverClusterClient].
+	Slots func(context.Context) ([]redis.ClusterSlot, error)
 }
 
 // A Node is one primary, or whichever Sentinel names, and what is known of it.
@@ -50,9 +54,10 @@ type Node struct {
 
 // knowledge is what a Node shares with those that [Node.Within] makes of it.
 type knowledge struct {
-	policy     Policy
-	ackTimeout time.Duration
-	sentinel   bool // the server may be replaced, and the policy is to keep locks through that
+	policy      Policy
+	ackTimeout  time.Duration
+	replaceable bool // so a server counts only once vouched for
+	vouching    singleflight.Group
 
 	mu   sync.Mutex // orders the writers of view
 	view atomic.Pointer[view]
@@ -75,8 +80,7 @@ func (v *view) stale() bool { return time.Since(v.taken) > viewLife }
 
 // NewNode does no I/O.
 func NewNode(client *redis.Client, policy Policy) *Node {
-	n := &Node{client: client, knowledge: &knowledge{policy: policy, ackTimeout: maxAckTimeout}}
-	n.sentinel = followsSentinel(client) && policy.ReplicaGrace > 0
+	n := &Node{client: client, knowledge: &knowledge{policy: policy, ackTimeout: maxAckTimeout, replaceable: replaceable(client, policy)}}
 	if limit := client.Options().ReadTimeout; limit > 0 {
 		// WAIT with a timeout of 0 would never end.
 		n.ackTimeout = max(min(maxAckTimeout, limit/2), time.Millisecond)
@@ -122,12 +126,8 @@ func (n *Node) Unfit() error {
 // Replicated reports whether only a durable write can be relied on, by what is known.
 func (n *Node) Replicated() bool {
 	v := n.view.Load()
-	return v == nil || v.replicas > 0 || n.sentinel
+	return v == nil || v.replicas > 0 || n.replaceable
 }
-
-// exposed reports whether a write could reach a replaced primary unnoticed, as no
-// WAIT would fail there.
-func (n *Node) exposed(v *view) bool { return n.sentinel && v.replicas == 0 }
 
 // A survey is the commands that make a view. CONFIG is not among them, as
 // managed servers deny it.
@@ -137,7 +137,7 @@ type survey struct {
 }
 
 func (n *Node) survey(ctx context.Context, pipe redis.Pipeliner, blind bool) *survey {
-	s := &survey{memory: pipe.Do(ctx, "info", "memory"), replication: pipe.Do(ctx, "info", "replication")}
+	s := &survey{memory: pipe.Do(ctx, "info", "memory"), replication: askReplication(ctx, pipe)}
 	if n.policy.Clock {
 		s.clock = pipe.Time(ctx)
 	}
@@ -146,6 +146,16 @@ func (n *Node) survey(ctx context.Context, pipe redis.Pipeliner, blind bool) *su
 		s.acks = pipe.Do(ctx, "wait", 0, 1)
 	}
 	return s
+}
+
+func askReplication(ctx context.Context, pipe redis.Pipeliner) *redis.Cmd {
+	return pipe.Do(ctx, "info", "replication")
+}
+
+// historyOf reads the reply to askReplication. It is "" where INFO is denied.
+func historyOf(replication *redis.Cmd) string {
+	text, _ := replication.Text()
+	return field(text, "master_replid")
 }
 
 func (n *Node) probe(ctx context.Context) error {
@@ -179,7 +189,7 @@ func (n *Node) learn(ctx context.Context, s *survey) (*view, error) {
 		taken:   time.Now(),
 		blind:   replicationErr != nil,
 		replica: field(replication, "role") == "slave",
-		history: field(replication, "master_replid"),
+		history: historyOf(s.replication),
 		hurried: new(sync.Map),
 	}
 	if s.clock != nil {
@@ -194,7 +204,7 @@ func (n *Node) learn(ctx context.Context, s *survey) (*view, error) {
 		lags = make([]time.Duration, max(acked, 0))
 	}
 	known := n.view.Load()
-	if n.sentinel && (known == nil || known.history != v.history) {
+	if n.replaceable && (known == nil || known.history != v.history) {
 		if err := n.vouch(ctx, v.history); err != nil {
 			return nil, err
 		}
@@ -203,8 +213,8 @@ func (n *Node) learn(ctx context.Context, s *survey) (*view, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	last := n.view.Load()
-	if n.sentinel && last != nil && last.history != v.history && (known == nil || last.history != known.history) {
-		return nil, errReplaced // Sentinel has vouched for another in the meantime
+	if n.replaceable && last != nil && last.history != v.history && (known == nil || last.history != known.history) {
+		return nil, errReplaced // another has been vouched for in the meantime
 	}
 	if n.policy.ReplicaGrace > 0 {
 		v.countReplicas(last, lags, n.policy.ReplicaGrace)

@@ -11,9 +11,9 @@ import (
 	"github.com/taglock/taglock/lockers/engine"
 )
 
-// ErrRepeat says that the server's replicas changed under a durable call. The
-// call took effect, but only a repeated write can be acknowledged.
-var ErrRepeat = errors.New("the server's replicas changed before they acknowledged the lock")
+// ErrRepeat says that the server or its replicas changed under a durable call.
+// The call took effect, but only a repeated write can be acknowledged.
+var ErrRepeat = errors.New("the server or its replicas changed before they acknowledged the lock")
 
 // A Script is Lua source and its digest.
 type Script struct {
@@ -95,8 +95,11 @@ func (n *Node) send(ctx context.Context, durable bool, calls []*Call, load bool)
 	}
 	// A look at the server rides along, so that it costs no round trip.
 	var survey *survey
-	if before.stale() || durable && n.exposed(before) {
+	var identity *redis.Cmd
+	if before.stale() {
 		survey = n.survey(ctx, pipe, before.blind)
+	} else if durable && n.replaceable && !before.blind {
+		identity = askReplication(ctx, pipe) // a pool can hold connections to two servers
 	}
 	var loaded *Script
 	for _, c := range calls {
@@ -126,6 +129,10 @@ func (n *Node) send(ctx context.Context, durable bool, calls []*Call, load bool)
 	if _, isReply := errors.AsType[redis.Error](err); err != nil && !isReply {
 		n.expire() // the next connection may lead to another server
 		return Classify(err)
+	}
+	if identity != nil && historyOf(identity) != before.history {
+		n.expire()
+		return ErrRepeat
 	}
 	after := before
 	if survey != nil {

@@ -19,7 +19,7 @@ type Hurried struct {
 // once limit has, in Unix milliseconds. It returns nil if it cannot promise both.
 func (n *Node) Within(limit time.Duration) (h *Hurried, cutoff int64) {
 	v := n.view.Load()
-	if v == nil || v.clock.IsZero() || n.exposed(v) { // a survey may then have to dial
+	if v == nil || v.clock.IsZero() || n.replaceable { // vouching cannot be hurried
 		return nil, 0
 	}
 	age := time.Since(v.taken)
