@@ -19,6 +19,9 @@ const (
 	// stages is how many batches a crowd is split into, with [Config.Overlap]: one
 	// with its callers, one with the server, and one between them.
 	stages = 3
+	// workTrip is how much of a round trip may be work, with [Config.Overlap], rather
+	// than distance. More batches would only add to that work.
+	workTrip = 300 * time.Microsecond
 )
 
 // A pipe carries ops to the driver by group commit: what queues up while one
@@ -80,7 +83,11 @@ func (p *pipe) share() int {
 // trips are short, few senders make for large batches. When they are long, a queued
 // op would idle for half of one, so more batches fly at once.
 func (p *pipe) needs(others int) bool {
-	width := 1 + int(p.floor/p.l.cfg.Spacing)
+	distance := p.floor
+	if p.l.cfg.Overlap > 0 {
+		distance = max(distance-workTrip, 0)
+	}
+	width := 1 + int(distance/p.l.cfg.Spacing)
 	return others < p.l.cfg.Senders && (others-p.stalled < width || len(p.queue) >= p.share())
 }
 
