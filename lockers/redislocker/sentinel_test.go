@@ -2,6 +2,7 @@ package redislocker_test
 
 import (
 	"context"
+	"errors"
 	"net"
 	"sync/atomic"
 	"testing"
@@ -25,17 +26,9 @@ func TestAPrimaryThatSentinelReplacedGrantsNothing(t *testing.T) {
 	for _, s := range group.Servers {
 		user(t, s, "deaf", "~* +@all")
 	}
-	// lateDial makes the next connection one that was begun before the fail-over.
-	var lateDial atomic.Bool
-	options := redis.FailoverOptions{
-		MasterName: group.MasterName, SentinelAddrs: []string{sentinel.Addr()},
-		Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
-			if addr == successor.Addr() && lateDial.Swap(false) {
-				addr = old.Addr()
-			}
-			return new(net.Dialer).DialContext(ctx, network, addr)
-		},
-	}
+	monitor := old.Client().PSubscribe(t.Context(), "*") // which PUBLISH counts
+	defer monitor.Close()
+	options := redis.FailoverOptions{MasterName: group.MasterName, SentinelAddrs: []string{sentinel.Addr()}}
 	connect := func(t *testing.T, client redis.UniversalClient) *redislocker.Locker {
 		t.Cleanup(func() { _ = client.Close() })
 		l := newLocker(t, client)
@@ -62,23 +55,51 @@ func TestAPrimaryThatSentinelReplacedGrantsNothing(t *testing.T) {
 	defer h.Abandon()
 
 	findsTheSuccessor := func(t *testing.T, l *redislocker.Locker) {
-		require.Error(t, try(t, l, write, "lock:a"))
-		testserver.Await(t, func() error { return try(t, l, write, "lock:free") })
-		assert.ErrorIs(t, try(t, l, write, "lock:a"), lockers.ErrBusy)
+		testserver.Await(t, func() error {
+			err := try(t, l, write, "lock:a")
+			require.Error(t, err)
+			if errors.Is(err, lockers.ErrBusy) {
+				return nil
+			}
+			return err
+		})
 	}
 	for name, l := range newcomers {
 		t.Run(name, func(t *testing.T) { findsTheSuccessor(t, l) })
 	}
 
-	afterALateDial := func(t *testing.T) {
+	// afterALateDial returns a locker on the successor, and a function that gives
+	// it a connection that was begun before the fail-over.
+	afterALateDial := func(t *testing.T) (*redislocker.Locker, func()) {
+		var late atomic.Bool
+		options := options
+		options.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			if addr == successor.Addr() && late.Swap(false) {
+				addr = old.Addr()
+			}
+			return new(net.Dialer).DialContext(ctx, network, addr)
+		}
 		l := connect(t, redis.NewFailoverClient(&options))
-		testserver.Await(t, func() error { return try(t, l, write, "lock:free") })
-		lateDial.Store(true)
-		do(t, successor.Client(), "client", "kill", "type", "normal")
+		findsTheSuccessor(t, l)
+		return l, func() {
+			late.Store(true)
+			do(t, successor.Client(), "client", "kill", "type", "normal")
+		}
+	}
+	tryAfterALateDial := func(t *testing.T) {
+		l, misdirect := afterALateDial(t)
+		misdirect()
 		findsTheSuccessor(t, l)
 	}
-	t.Run("a late dial", afterALateDial)
+	t.Run("a late dial", tryAfterALateDial)
+	t.Run("a late dial, and a release", func(t *testing.T) {
+		l, misdirect := afterALateDial(t)
+		h := take(t, l, write, "lock:b")
+		misdirect()
+		assert.NotErrorIs(t, h.Release(), lockers.ErrLost)
+		assert.NoError(t, try(t, l, waiting(write), "lock:b"))
+	})
 	old.Replica()
 	successor.Replica()
-	t.Run("a late dial, with replicas on both sides", afterALateDial)
+	t.Run("a late dial, with replicas on both sides", tryAfterALateDial)
 }

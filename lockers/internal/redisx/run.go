@@ -98,7 +98,7 @@ func (n *Node) send(ctx context.Context, durable bool, calls []*Call, load bool)
 	var identity *redis.Cmd
 	if before.stale() {
 		survey = n.survey(ctx, pipe, before.blind)
-	} else if durable && n.replaceable && !before.blind {
+	} else if n.replaceable && !before.blind {
 		identity = askReplication(ctx, pipe) // a pool can hold connections to two servers
 	}
 	var loaded *Script
@@ -130,18 +130,24 @@ func (n *Node) send(ctx context.Context, durable bool, calls []*Call, load bool)
 		n.expire() // the next connection may lead to another server
 		return Classify(err)
 	}
-	if identity != nil && historyOf(identity) != before.history {
+	after, stranger := before, identity != nil && historyOf(identity) != before.history
+	switch err = nil; {
+	case stranger:
 		n.expire()
-		return ErrRepeat
+		err = n.vouch(ctx, historyOf(identity))
+	case survey != nil:
+		after, err = n.learn(ctx, survey)
 	}
-	after := before
-	if survey != nil {
-		if after, err = n.learn(ctx, survey); err != nil {
-			return err
+	if err != nil && n.replaceable {
+		for _, c := range calls {
+			c.Reply, c.Err = nil, err // a no from the wrong server is worth as little as a yes
 		}
 	}
-	if !durable {
-		return nil
+	switch {
+	case err != nil || !durable:
+		return err
+	case stranger:
+		return ErrRepeat
 	}
 	return n.confirm(ctx, wait, before, after)
 }

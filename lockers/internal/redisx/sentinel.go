@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -27,23 +26,30 @@ func replaceable(client *redis.Client, policy Policy) bool {
 // A replaced primary stays writable for a while, and connections to it stay open.
 // Its missing replicas give it away only to those who once saw them.
 func (n *Node) vouch(ctx context.Context, history string) error {
-	_, err, _ := n.vouching.Do(history, func() (any, error) {
-		if n.policy.Slots != nil {
-			return nil, n.vouchBySlots(ctx)
-		}
-		return nil, n.vouchByDialling(ctx, history)
-	})
-	if err != nil {
-		return fmt.Errorf("checking which server is the primary: %w", Classify(err))
+	check := n.vouchByDialling
+	if n.policy.Slots != nil {
+		check = n.vouchBySlots
 	}
-	return nil
+	for ctx.Err() == nil {
+		cutShort, err, _ := n.vouching.Do(history, func() (any, error) {
+			err := check(ctx, history)
+			return ctx.Err() != nil, err
+		})
+		if err == nil {
+			return nil
+		}
+		if !cutShort.(bool) { // or else the check may have been another caller's
+			return fmt.Errorf("checking which server is the primary: %w", Classify(err))
+		}
+	}
+	return ctx.Err()
 }
 
-func (n *Node) vouchBySlots(ctx context.Context) error {
+// vouchBySlots passes any node of a real Cluster, where a replaced primary steps
+// down by itself. Sentinel's slots are one range.
+func (n *Node) vouchBySlots(ctx context.Context, _ string) error {
 	slots, err := n.policy.Slots(ctx)
-	if err == nil && !slices.ContainsFunc(slots, func(s redis.ClusterSlot) bool {
-		return len(s.Nodes) > 0 && s.Nodes[0].Addr == n.client.Options().NodeAddress
-	}) {
+	if len(slots) == 1 && len(slots[0].Nodes) > 0 && slots[0].Nodes[0].Addr != n.client.Options().NodeAddress {
 		return errReplaced
 	}
 	return err
@@ -60,25 +66,36 @@ func (n *Node) vouchByDialling(ctx context.Context, history string) error {
 	defer closeSub()
 	defer context.AfterFunc(ctx, closeSub)()
 	channel := ChannelPrefix + rand.Text()
-	err := sub.Subscribe(ctx, channel)
-	if err == nil {
-		_, err = sub.ReceiveTimeout(ctx, n.client.Options().ReadTimeout)
+	receiveAfter := func(sendErr error) (any, error) {
+		if sendErr != nil {
+			return nil, sendErr
+		}
+		return sub.ReceiveTimeout(ctx, n.client.Options().ReadTimeout)
 	}
+	_, err := receiveAfter(sub.Subscribe(ctx, channel))
 	if err != nil && !denied(err) {
 		return err
 	}
 	listening := err == nil
 
 	pipe := n.client.Pipeline()
-	replication, heard := askReplication(ctx, pipe), pipe.Publish(ctx, channel, "")
+	replication, publish := askReplication(ctx, pipe), pipe.Publish(ctx, channel, "")
 	if _, err := pipe.Exec(ctx); err != nil && !denied(err) {
 		return err
 	}
-	if listening && heard.Err() == nil && heard.Val() == 0 {
-		// The pool would go on using that connection, and is likely to pick it now.
-		pipe.Do(ctx, "quit")
-		_, _ = pipe.Exec(ctx)
-		return errReplaced
+	if listening && publish.Err() == nil {
+		// The count that PUBLISH returns has strangers' patterns in it. The message
+		// itself comes before the reply to PING, or never.
+		first, err := receiveAfter(sub.Ping(ctx))
+		if err != nil && !denied(err) {
+			return err
+		}
+		if _, heard := first.(*redis.Message); !heard {
+			// The pool would go on using that connection, and is likely to pick it now.
+			pipe.Do(ctx, "quit")
+			_, _ = pipe.Exec(ctx)
+			return errReplaced
+		}
 	}
 	if historyOf(replication) != history {
 		return errReplaced
