@@ -43,7 +43,8 @@ func TestAPrimaryThatSentinelReplacedGrantsNothing(t *testing.T) {
 		"a new locker with no channels": connect(t, redis.NewFailoverClient(&deaf)),
 		"a new locker that routes":      connect(t, redis.NewFailoverClusterClient(&options)),
 	}
-	awaitSubscribers(t, old.Client(), 2)
+	require.NoError(t, try(t, newLocker(t, old.Client()), waiting(write), "lock:a")) // loads the script
+	awaitSubscribers(t, old.Client(), 3)
 
 	// A fail-over whose announcement has yet to reach the clients.
 	do(t, sentinel.Client(), "sentinel", "remove", group.MasterName)
