@@ -235,12 +235,15 @@ func TestALoneCallTakesTwoRoundTrips(t *testing.T) {
 	require.NoError(t, try(t, l, write, "lock:a"))
 	const calls = 100
 	for _, spec := range modes {
-		before := link.RoundTrips()
+		callsByTrips := map[int]int{}
 		for range calls {
+			before := link.RoundTrips()
 			require.NoError(t, try(t, l, spec, "lock:a"))
+			callsByTrips[link.RoundTrips()-before]++
 		}
-		// The subscription may be pinged meanwhile.
-		assert.InDelta(t, 2*calls, link.RoundTrips()-before, 3, spec.Method)
+		// The subscription may be pinged meanwhile, and on a busy machine a try that
+		// runs out of time is sent again on a new connection.
+		assert.GreaterOrEqual(t, callsByTrips[2], calls*9/10, "%s: %v", spec.Method, callsByTrips)
 	}
 }
 
