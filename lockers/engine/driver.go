@@ -83,7 +83,8 @@ type Config struct {
 	Spacing time.Duration
 	// Overlap is for a store that takes about as long over a batch as its callers do.
 	// Once this many ops have queued, and a third of those under way, they get a
-	// sender at once, so that both sides work at the same time.
+	// sender at once, so that both sides work at the same time. Spacing then leaves
+	// out the first 300µs of a round trip.
 	Overlap int
 	// Yield is for a store that keeps no queue of waiters: how long this process
 	// stands back after a release, so that others that poll get a turn.

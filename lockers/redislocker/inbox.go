@@ -60,10 +60,8 @@ func (in *inbox) start(client redis.UniversalClient, host engine.Host) {
 
 // listen serves one connection until it fails, and reports whether it ever worked.
 func (in *inbox) listen(ctx context.Context, client redis.UniversalClient, host engine.Host) (connected bool, err error) {
-	sub := client.Subscribe(ctx)
-	closeSub := func() { _ = sub.Close() } // its only error is a second Close
-	defer closeSub()
-	defer context.AfterFunc(ctx, closeSub)()
+	sub, end := redisx.Subscription(ctx, client)
+	defer end()
 	if err := sub.Subscribe(ctx, redisx.ChannelPrefix+host.ID()); err != nil {
 		return false, err
 	}

@@ -130,26 +130,34 @@ func (n *Node) send(ctx context.Context, durable bool, calls []*Call, load bool)
 		n.expire() // the next connection may lead to another server
 		return Classify(err)
 	}
-	after, stranger := before, identity != nil && historyOf(identity) != before.history
-	switch err = nil; {
-	case stranger:
+	if identity != nil && historyOf(identity) != before.history {
 		n.expire()
-		err = n.vouch(ctx, historyOf(identity))
-	case survey != nil:
-		after, err = n.learn(ctx, survey)
-	}
-	if err != nil && n.replaceable {
-		for _, c := range calls {
-			c.Reply, c.Err = nil, err // a no from the wrong server is worth as little as a yes
+		if err := n.vouch(ctx, historyOf(identity)); err != nil || !durable {
+			return n.disbelieve(calls, err)
 		}
-	}
-	switch {
-	case err != nil || !durable:
-		return err
-	case stranger:
 		return ErrRepeat
 	}
+	after := before
+	if survey != nil {
+		if after, err = n.learn(ctx, survey); err != nil {
+			return n.disbelieve(calls, err)
+		}
+	}
+	if !durable {
+		return nil
+	}
 	return n.confirm(ctx, wait, before, after)
+}
+
+// disbelieve returns err, and fails calls with it if they may have reached a
+// replaced primary, whose no is worth as little as its yes.
+func (n *Node) disbelieve(calls []*Call, err error) error {
+	if err != nil && n.replaceable {
+		for _, c := range calls {
+			c.Reply, c.Err = nil, err
+		}
+	}
+	return err
 }
 
 // confirm judges the reply to WAIT, which is nil if no replica was known.

@@ -9,9 +9,6 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// ChannelPrefix starts the name of every pub/sub channel.
-const ChannelPrefix = "taglock:"
-
 var errReplaced = errors.New("the connection leads to a Redis server that is no longer the primary")
 
 // replaceable reports whether another server may take this one's place while it
@@ -61,10 +58,8 @@ func (n *Node) vouchBySlots(ctx context.Context, _ string) error {
 // For a user with no channels, there is still the dial: go-redis drops its old
 // connections when a sentinel names a new address.
 func (n *Node) vouchByDialling(ctx context.Context, history string) error {
-	sub := n.client.Subscribe(ctx)
-	closeSub := func() { _ = sub.Close() } // its only error is a second Close
-	defer closeSub()
-	defer context.AfterFunc(ctx, closeSub)()
+	sub, end := Subscription(ctx, n.client)
+	defer end()
 	channel := ChannelPrefix + rand.Text()
 	receiveAfter := func(sendErr error) (any, error) {
 		if sendErr != nil {
