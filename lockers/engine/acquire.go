@@ -99,7 +99,7 @@ func (w *waiter) tryRun(keys [][]byte) (int, error) {
 		return 0, nil
 	}
 
-	f, err := w.ask(from, 0)
+	f, err := w.ask(from, 0, nil)
 	if err != nil {
 		return 0, err
 	}
@@ -131,12 +131,17 @@ func (w *waiter) take(key string) error {
 	t := ln.join(w.hold)
 	w.hear(ln)
 	l.mu.Unlock()
+	defer t.dropBaton()
 
 	switch err := w.awaitTurn(t, index); {
 	case err != nil || t.handed != nil:
 		return err
 	case w.failure != nil && w.expired():
 		return w.verdict()
+	case t.baton != nil:
+		if held, err := w.relieve(t, index); held || err != nil {
+			return err
+		}
 	case t.yield && l.cfg.Yield > 0:
 		if _, err := w.await(nil, min(l.now().add(l.cfg.Yield), w.deadline)); err != nil {
 			return err

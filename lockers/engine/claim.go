@@ -74,8 +74,12 @@ func (c *claim) accept(op *Op, now instant) bool {
 	}
 	c.held, c.turnEnds = true, now.add(min(max(turnTrips*now.sub(op.sent), minTurn), maxTurn))
 	ln := c.lane
-	ln.taken, ln.failure = ln.class == exclusiveLane, nil
-	if !ln.taken {
+	ln.failure = nil
+	// A permit that was waited for, or had from a donor, is no sign of a free one.
+	if ln.class != permitLane || c.wake == nil && op.Donor == nil {
+		ln.taken = ln.class == exclusiveLane
+	}
+	if ln.class != exclusiveLane {
 		c.leaveLane()
 	}
 	c.armLater(now)

@@ -30,7 +30,7 @@ func (w *waiter) contend(index int) error {
 		place = 0
 	}
 	for failures := 0; ; {
-		f, err := w.ask(index, place)
+		f, err := w.ask(index, place, nil)
 		if err != nil {
 			return err
 		}
@@ -96,7 +96,7 @@ func (w *waiter) settle(c *claim, op *Op) bool {
 // ask sends an Acquire for the claims from the given index on, and waits for the
 // answer. A caller that the server has already refused is a waiter, not a new
 // call, so the breaker lets it wait out a failure.
-func (w *waiter) ask(from int, place time.Duration) (*flight, error) {
+func (w *waiter) ask(from int, place time.Duration, donor *Op) (*flight, error) {
 	claims := w.claims[from:]
 	var try trial
 	if !w.refused || !claims[0].onServer {
@@ -111,7 +111,7 @@ func (w *waiter) ask(from int, place time.Duration) (*flight, error) {
 	}
 	f := newFlight(Acquire, claims...)
 	for i := range f.ops {
-		f.ops[i].TTL, f.ops[i].Place = w.spec.Lease, place
+		f.ops[i].TTL, f.ops[i].Place, f.ops[i].Donor = w.spec.Lease, place, donor
 	}
 	w.flying = f
 	f.launch(soloTry)

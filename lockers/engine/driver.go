@@ -95,6 +95,9 @@ type Config struct {
 	// ShareTokens is for a store that tells claims apart by key and token together.
 	// Keys that one call asks for in one go then have the same token.
 	ShareTokens bool
+	// Donors is for a driver that honours [Op.Donor]. A process then keeps a permit for
+	// its own waiters, for as long a turn as it keeps an exclusive lock.
+	Donors bool
 }
 
 // Kind says what an [Op] does. Every op is idempotent.
@@ -137,6 +140,10 @@ type Op struct {
 	// a Ticket for Key. It is known to be alive, so a grant to it may last HeirTTL.
 	Heir    string
 	HeirTTL time.Duration
+	// Donor may be set on an Acquire of a permit, with [Config.Donors], to the Release
+	// of another. If that one's Token holds, and the other holders leave room, both ops
+	// take effect as one, ahead of any waiter. If not, the Acquire is only a Renew.
+	Donor *Op
 
 	// Err is set if the outcome is unknown, or the server is unfit. The other
 	// results then mean nothing.

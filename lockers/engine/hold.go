@@ -93,6 +93,11 @@ func (h *hold) finish(ran bool) error {
 		l.mu.Unlock()
 		return nil
 	}
+	if b := h.offerPermit(now); b != nil {
+		claims := h.drop(0)
+		l.mu.Unlock()
+		return b.passOn(l, claims, now.add(releasePatience))
+	}
 	var keepUntil instant
 	if ran {
 		keepUntil = h.keepUntil

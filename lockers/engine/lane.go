@@ -32,17 +32,16 @@ const (
 	laneClasses
 )
 
-// laneFor returns the class of lane that spec takes, and how many it lets through.
-func laneFor(spec *lockers.Spec) (class laneClass, width int) {
+func laneFor(spec *lockers.Spec) laneClass {
 	switch {
 	case spec.Fair:
-		return fairLane, fairWidth
+		return fairLane
 	case spec.Read:
-		return readLane, sharedWidth
+		return readLane
 	case spec.Permits > 1:
-		return permitLane, min(spec.Permits, sharedWidth)
+		return permitLane
 	}
-	return exclusiveLane, 1
+	return exclusiveLane
 }
 
 // A lane is the local queue in front of the server for one key and kind of
@@ -68,22 +67,51 @@ type turn struct {
 	ready    chan struct{}
 	admitted bool
 	handed   *claim // the lock itself, if it was handed off
+	baton    *baton
 	yield    bool   // this process has just had the lock
 }
 
 // enter returns key's lane, and takes room in it for a claim if there is any.
 // It is called with l.mu held, as is everything in this file.
 func (l *Locker) enter(key string, spec *lockers.Spec) (ln *lane, entered bool) {
-	class, width := laneFor(spec)
+	class := laneFor(spec)
 	if ln = l.lanes[class].entries[key]; ln == nil {
 		ln = &lane{key: key, class: class}
 		l.lanes[class].put(key, ln)
 	}
-	if int(ln.inside) >= width || ln.next() != nil {
+	if !ln.fill(ln.width(spec)) {
 		return ln, false
 	}
 	ln.inside++
 	return ln, true
+}
+
+// width is how many claims a caller with spec expects the lane to let through.
+func (ln *lane) width(spec *lockers.Spec) int {
+	switch ln.class {
+	case fairLane:
+		return fairWidth
+	case readLane:
+		return sharedWidth
+	case permitLane:
+		width := min(spec.Permits, sharedWidth)
+		// Each contender waits out a turn of all those before it, so few are sent to a
+		// full key. A caller in a hurry could not wait to learn that it has emptied.
+		if ln.taken && spec.Wait >= shortWaitGrace {
+			return (width + 3) / 4
+		}
+		return width
+	}
+	return 1
+}
+
+// fill admits waiters up to width, and reports whether there is room left.
+func (ln *lane) fill(width int) bool {
+	for t := ln.next(); t != nil && int(ln.inside) < width; t = ln.next() {
+		ln.inside++
+		t.admit()
+	}
+	return int(ln.inside) < width
 }
 
 func (ln *lane) join(h *hold) *turn {
@@ -118,12 +146,12 @@ func (c *claim) leaveLane() {
 		ln.heirs.Remove(c.heir)
 		c.heir = nil
 	}
+	ln.inside--
 	if t := ln.next(); t != nil {
 		t.yield = c.held && ln.class == exclusiveLane
-		t.admit()
-		return
+		ln.fill(ln.width(t.hold.spec))
 	}
-	if ln.inside--; ln.inside == 0 {
+	if ln.inside == 0 {
 		c.l.lanes[ln.class].remove(ln.key)
 	}
 }
@@ -142,10 +170,7 @@ func (h *hold) handOff(now instant) bool {
 	if t == nil || !renewable(h.spec) || !renewable(t.hold.spec) || h.spec.Lease != t.hold.spec.Lease {
 		return false
 	}
-	if c.inDoubt() || c.deadline.sub(now) < c.span/2 {
-		return false
-	}
-	if c.handOffs >= maxHandOffs || now >= c.turnEnds {
+	if c.inDoubt() || c.deadline.sub(now) < c.span/2 || c.turnIsOver(now) {
 		return false
 	}
 	c.handOffs++
@@ -154,5 +179,7 @@ func (h *hold) handOff(now instant) bool {
 	t.admit()
 	return true
 }
+
+func (c *claim) turnIsOver(now instant) bool { return c.handOffs >= maxHandOffs || now >= c.turnEnds }
 
 func renewable(spec *lockers.Spec) bool { return !spec.NoRenew && spec.Hold == 0 }

@@ -32,7 +32,7 @@ func (c *claim) expect() {
 
 // nameHeir completes the release of a lock with the waiter most likely to be next.
 func (l *Locker) nameHeir(release *Op) {
-	class, _ := laneFor(release.Spec)
+	class := laneFor(release.Spec)
 	if class == exclusiveLane {
 		return // its waiters are not at the server yet
 	}

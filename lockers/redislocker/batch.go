@@ -24,6 +24,8 @@ const (
 	overlap = 20
 
 	valuePrefix = "taglock:1 "
+	// relieve is the verb for an acquire with a donor, whose value follows its own.
+	relieve = "relieve"
 )
 
 var verbs = [...]string{engine.Acquire: "acquire", engine.Renew: "renew", engine.Release: "release", engine.Fence: "fence"}
@@ -151,9 +153,11 @@ func (b *batch) measure(plain int) (values, size int) {
 		if op.Token == token {
 			continue
 		}
-		token, values = op.Token, values+1
-		if size += head + len(token); namesCaller(op) {
-			size += len(redisx.Process()) + len(op.Spec.Method) + tail
+		for token = op.Token; op != nil; op = op.Donor {
+			values++
+			if size += head + len(op.Token); namesCaller(op) {
+				size += len(redisx.Process()) + len(op.Spec.Method) + tail
+			}
 		}
 	}
 	return values, size + plan
@@ -226,7 +230,9 @@ func (b *batch) addKeys(op *engine.Op, layout layout) {
 func (b *batch) addSeries(plan []byte, ops []*engine.Op) ([]byte, []*engine.Op) {
 	first, width, count := ops[0], sameValue(ops), 0
 	for ; len(ops) > 0 && alike(first, ops[0]) && sameValue(ops) == width; ops = ops[width:] {
-		b.addValue(ops[0])
+		if b.addValue(ops[0]); verb(first) == relieve {
+			b.addValue(ops[0].Donor)
+		}
 		count++
 	}
 	plan = append(append(plan, ','), verb(first)...)
@@ -246,14 +252,17 @@ func appendNumbers(plan []byte, numbers ...int64) []byte {
 
 // alike reports whether two ops can be in one series.
 func alike(a, b *engine.Op) bool {
-	return a.Kind == b.Kind && a.TTL == b.TTL && a.Place == b.Place && a.Heir == b.Heir && inherits(a.Spec) == inherits(b.Spec)
+	return a.Kind == b.Kind && a.TTL == b.TTL && a.Place == b.Place && a.Heir == b.Heir && verb(a) == verb(b)
 }
 
 func verb(op *engine.Op) string {
-	if op.Kind == engine.Acquire && inherits(op.Spec) {
-		return "inherit"
+	switch {
+	case op.Kind != engine.Acquire || !inherits(op.Spec):
+		return verbs[op.Kind]
+	case op.Donor != nil:
+		return relieve
 	}
-	return verbs[op.Kind]
+	return "inherit"
 }
 
 // inherits reports whether a release grants the lock to a waiter with this spec,

@@ -9,7 +9,8 @@
 -- The plan has the number of plain releases, the number of plain operations, and
 -- series of operations: ",VERB TTL PLACE WIDTH COUNT HEIR" takes the next COUNT
 -- values, each for WIDTH operations. HEIR is empty, or for a release the token of a
--- waiter that is known to be alive, and PLACE is then that waiter's lease.
+-- waiter that is known to be alive, and PLACE is then that waiter's lease. The verb
+-- "relieve" takes two values each time: that of an acquire, and its donor's.
 --
 -- A value is what the lock stores; docs/redis.md has the format. Only an acquire
 -- needs all of it, and the rest give its start. A side key that an operation must do
@@ -310,6 +311,19 @@ function verbs.inherit(key, queue, holders, value, ttl, place)
   return verbs.acquire(key, queue, holders, value, ttl, place, nil, entryOf(value))
 end
 
+-- The donor's permit is never free, so no waiter is woken.
+function verbs.relieve(key, _, holders, value, ttl, _, donor)
+  local mode = parse(value)
+  local _, count, left, _, owner = vacancy(key, holders, mode)
+  if count == 0 or count > limit(mode) or not holdsShare(holders, donor) then
+    return verbs.renew(key, nil, holders, value, ttl)
+  end
+  grant(key, holders, mode, value, ttl, left)
+  drop(holders, (holder(donor)))
+  if ttl + 0 < left and owner == select(2, parse(donor)) then mirror(key, holders, mode) end
+  return 1
+end
+
 function verbs.release(key, queue, holders, value, ttl, lease, heir)
   local mode, token = parse(value)
   if ttl ~= '0' and verbs.renew(key, queue, holders, value, ttl) == 1 then return 1 end
@@ -355,13 +369,15 @@ local replies, i, v = {}, 0, 2
 for verb, ttl, place, width, count, heir in string.gmatch(plan, ',(%a+) (%d+) (%d+) (%d+) (%d+) (%w*)') do
   for _ = 1, count do
     v = v + 1
+    local value, other = ARGV[v], heir
+    if verb == 'relieve' then v, other = v + 1, ARGV[v + 1] end
     for _ = 1, width do
       i = i + 1
       if i > plain then
         local k = 3 * i - plain - 2
-        replies[i] = try(verb, KEYS[k], KEYS[k + 1], KEYS[k + 2], ARGV[v], ttl, place, heir)
+        replies[i] = try(verb, KEYS[k], KEYS[k + 1], KEYS[k + 2], value, ttl, place, other)
       elseif todo and todo[i] then
-        replies[i] = try(verb, KEYS[i], KEYS[plain + i], KEYS[i], ARGV[v], ttl, place, heir)
+        replies[i] = try(verb, KEYS[i], KEYS[plain + i], KEYS[i], value, ttl, place, other)
       else
         replies[i] = 1
       end

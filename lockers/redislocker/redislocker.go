@@ -78,7 +78,7 @@ func newLocker(client redis.UniversalClient, owned bool, options []Option) (*Loc
 	if err != nil {
 		return nil, fmt.Errorf("redislocker: %w", err)
 	}
-	return &Locker{engine.New(d, engine.Config{Batch: maxBatch, Overlap: overlap, ShareTokens: true})}, nil
+	return &Locker{engine.New(d, engine.Config{Batch: maxBatch, Overlap: overlap, ShareTokens: true, Donors: true})}, nil
 }
 
 func newDriver(client redis.UniversalClient, owned bool, options []Option) (engine.Driver, error) {
