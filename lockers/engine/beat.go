@@ -37,8 +37,6 @@ func (l *Locker) beat() *beat {
 }
 
 func (l *Locker) endBeat(b *beat) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	l.beatMu.Lock()
 	defer l.beatMu.Unlock()
 	l.current.Store(nil)
@@ -47,8 +45,6 @@ func (l *Locker) endBeat(b *beat) {
 		f.disturb()
 	}
 	b.flights = nil
-	l.enrol(l.now())
-	l.young = nil
 }
 
 // soon reports whether ready fires before the present beat is over.
@@ -90,12 +86,5 @@ func (f *flight) soon(l *Locker) bool {
 func (f *flight) disturb() {
 	if f.caller.CompareAndSwap(dozing, awake) {
 		f.nudge <- false
-	}
-}
-
-// armLater sees to it that c gets its timer in good time. It is called with l.mu held.
-func (c *claim) armLater(now instant) {
-	if c.token.slot == enrolled || c.renewAt.sub(now) < 10*beatLength {
-		c.arm(now)
 	}
 }

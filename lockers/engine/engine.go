@@ -51,7 +51,7 @@ type Locker struct {
 	mu      sync.Mutex
 	drained bool
 	serial  uint64
-	young   []*token // those not yet in tokens, and nil for each that has ended
+	young   []*token // those not yet in tokens, and nil for each that has ended; nil if no timer will enrol them
 	tokens  table[token]
 	lanes   [laneClasses]table[lane] // by key
 	routes  map[string]*route

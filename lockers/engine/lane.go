@@ -68,7 +68,7 @@ type turn struct {
 	admitted bool
 	handed   *claim // the lock itself, if it was handed off
 	baton    *baton
-	yield    bool   // this process has just had the lock
+	yield    bool // this process has just had the lock
 }
 
 // enter returns key's lane, and takes room in it for a claim if there is any.

@@ -1,6 +1,9 @@
 package engine
 
-import "strconv"
+import (
+	"strconv"
+	"time"
+)
 
 // A token is the name under which the server knows a claim, or with
 // [Config.ShareTokens] the claims of one run. Everything in this file is called
@@ -15,8 +18,11 @@ type token struct {
 }
 
 // enrolled is the slot of a token that is in l.tokens, and whose held claims have
-// their timers. Most are given back within a beat, and so never pay for either.
+// their timers. Most are given back in their youth, and so never pay for either.
 const enrolled = -1
+
+// youth is the longest that a token goes without being enrolled.
+const youth = 100 * time.Millisecond
 
 // newToken makes a token with room for that many claims. One must follow.
 func (l *Locker) newToken(room int) *token {
@@ -26,8 +32,10 @@ func (l *Locker) newToken(room int) *token {
 	if t.claims = t.one[:0]; room > 1 {
 		t.claims = make([]claim, 0, room)
 	}
+	if l.young == nil {
+		time.AfterFunc(youth, l.endYouth)
+	}
 	l.young = append(l.young, t)
-	l.beat() // its end enrols t
 	return t
 }
 
@@ -47,8 +55,25 @@ func (l *Locker) forget(t *token) {
 	case t.slot == enrolled:
 		l.tokens.remove(t.text)
 	default:
-		l.young[t.slot] = nil
+		if l.young[t.slot] = nil; int(t.slot) == len(l.young)-1 {
+			l.young = l.young[:t.slot]
+		}
 	}
+}
+
+// armLater sees to it that c gets its timer in good time.
+func (c *claim) armLater(now instant) {
+	if c.token.slot == enrolled || c.renewAt.sub(now) < 5*youth/2 {
+		c.arm(now)
+	}
+}
+
+// endYouth takes l.mu itself.
+func (l *Locker) endYouth() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.enrol(l.now())
+	l.young = nil
 }
 
 // enrol brings l.tokens up to date.

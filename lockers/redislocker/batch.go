@@ -3,8 +3,9 @@ package redislocker
 import (
 	_ "embed"
 	"hash/maphash"
+	"slices"
 	"strconv"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/taglock/taglock/lockers"
@@ -41,50 +42,64 @@ const (
 
 // A batch is the ops of one call of batch.lua, in the script's order.
 type batch struct {
-	ops  []*engine.Op
-	call *redisx.Call
-
-	// The arguments are slices of text, and are passed as pointers into words,
-	// so that a batch takes a few allocations whatever its size.
-	text  strings.Builder
-	words []string
+	ops   []*engine.Op
+	call  redisx.Call
 	since int64
+
+	// Working memory, which is used again. The call gets a copy, since the client's
+	// hooks may keep its arguments.
+	text, plan []byte
+	words      []span
+	arranged   []*engine.Op
 }
+
+// A span is a word's place in batch.text.
+type span struct{ from, to int }
+
+var spareBatches = sync.Pool{New: func() any { return new(batch) }}
 
 // newBatch makes a call that does nothing after the cutoff, unless that is 0.
 func newBatch(ops []*engine.Op, layout layout, cutoff int64) *batch {
-	b := &batch{}
+	b := spareBatches.Get().(*batch)
 	releases, plain := b.arrange(ops, layout)
-	keys := 2*plain + 3*(len(ops)-plain)
-	values, size := b.measure(plain)
-	b.call = batchScript.Call(keys, 3+values)
-	b.words = make([]string, 0, keys+3+values)
-	b.text.Grow(size)
-
-	for _, op := range b.ops[:plain] {
-		b.add(lockKey(op.Key))
-	}
-	for _, key := range b.words[:plain] {
-		b.addSideKey(key, queues())
+	b.words = slices.Grow(b.words, 2*plain)[:2*plain]
+	for i, op := range b.ops[:plain] {
+		key := lockKey(op.Key)
+		queue := b.sideKey(key, queues())
+		b.words[i], b.words[plain+i] = span{queue.from, queue.from + len(key)}, queue
 	}
 	for _, op := range b.ops[plain:] {
 		b.addKeys(op, layout)
 	}
+	keys := len(b.words)
 	b.addInt(cutoff)
-	planWord := b.add("")
-	plan := appendNumbers(make([]byte, 0, 128), int64(releases), int64(plain))
+	b.words = append(b.words, span{})
+	b.plan = appendNumbers(b.plan, int64(releases), int64(plain))
 	for _, rest := range [...][]*engine.Op{b.ops[:plain], b.ops[plain:]} {
 		for len(rest) > 0 {
-			plan, rest = b.addSeries(plan, rest)
+			rest = b.addSeries(rest)
 		}
 	}
-	start := b.text.Len()
-	b.text.Write(plan)
-	*planWord = b.text.String()[start:]
 	if len(ops) == 1 && plain > releases {
 		b.addInt(millis(ops[0].TTL))
 	}
+	b.words[keys+1] = span{len(b.text), len(b.text) + len(b.plan)}
+	b.text = append(b.text, b.plan...)
+
+	// Pointers into one slice of one string take a few allocations, whatever their number.
+	text, words := string(b.text), make([]string, len(b.words))
+	b.call = batchScript.Call(keys, len(words)-keys)
+	for i, word := range b.words {
+		words[i] = text[word.from:word.to]
+		b.call.Add(&words[i])
+	}
 	return b
+}
+
+func (b *batch) recycle() {
+	clear(b.arranged)
+	*b = batch{text: b.text[:0], plan: b.plan[:0], words: b.words[:0], arranged: b.arranged[:0]}
+	spareBatches.Put(b)
 }
 
 // arrange puts plain releases first, and then plain acquires. Only a key's
@@ -111,7 +126,8 @@ func (b *batch) arrange(ops []*engine.Op, layout layout) (releases, plain int) {
 	}
 	b.ops = ops
 	if max(counts[release], counts[acquire], counts[other]) < len(ops) {
-		b.ops = make([]*engine.Op, len(ops))
+		b.arranged = slices.Grow(b.arranged, len(ops))[:len(ops)]
+		b.ops = b.arranged
 		next := [3]int{0, counts[release], counts[release] + counts[acquire]}
 		for i, group := range groups {
 			b.ops[next[group]] = ops[i]
@@ -142,58 +158,24 @@ func (s *keySet) add(ops []*engine.Op, i int) bool {
 	return true
 }
 
-// measure returns about how many values the batch has, and how much text.
-func (b *batch) measure(plain int) (values, size int) {
-	const side, head, tail, plan = len(holdersSuffix) + padLen, len(valuePrefix + "permits=10  "), 15, 72
-	token := ""
-	for i, op := range b.ops {
-		if size += len(op.Key) + side; i >= plain {
-			size += len(op.Key) + side
-		}
-		if op.Token == token {
-			continue
-		}
-		for token = op.Token; op != nil; op = op.Donor {
-			values++
-			if size += head + len(op.Token); namesCaller(op) {
-				size += len(redisx.Process()) + len(op.Spec.Method) + tail
-			}
-		}
-	}
-	return values, size + plan
-}
+// add makes a word of the text from start on.
+func (b *batch) add(start int) { b.words = append(b.words, span{start, len(b.text)}) }
 
-func (b *batch) add(word string) *string {
-	b.words = append(b.words, word)
-	added := &b.words[len(b.words)-1]
-	b.call.Add(added)
-	return added
-}
-
-// addText adds what was written to text after its first start bytes.
-func (b *batch) addText(start int) { b.add(b.text.String()[start:]) }
-
-func (b *batch) write(parts ...string) {
+func (b *batch) write(parts ...string) span {
+	start := len(b.text)
 	for _, part := range parts {
-		b.text.WriteString(part)
+		b.text = append(b.text, part...)
 	}
-}
-
-func (b *batch) writeInt(n int64) {
-	b.text.Write(strconv.AppendInt(make([]byte, 0, 20), n, 10))
+	return span{start, len(b.text)}
 }
 
 func (b *batch) addInt(n int64) {
-	start := b.text.Len()
-	b.writeInt(n)
-	b.addText(start)
+	start := len(b.text)
+	b.text = strconv.AppendInt(b.text, n, 10)
+	b.add(start)
 }
 
-func (b *batch) addSideKey(key string, side *side) {
-	start := b.text.Len()
-	b.write(key, side.suffix, side.pad(key))
-	b.addText(start)
-}
+func (b *batch) sideKey(key string, side *side) span { return b.write(key, side.suffix, side.pad(key)) }
 
 // millis rounds up.
 func millis(d time.Duration) int64 {
@@ -208,26 +190,24 @@ func millis(d time.Duration) int64 {
 // calls whose keys all exist on one side.
 func (b *batch) addKeys(op *engine.Op, layout layout) {
 	key := lockKey(op.Key)
-	b.add(key)
+	lock := b.write(key)
+	queue, extra := lock, lock
 	// A fair acquire must not jump the queue: it fails until the slot has moved.
 	if op.Kind == engine.Acquire && (layout != moving || op.Spec.Fair) || op.Kind == engine.Release && layout != moving {
-		b.addSideKey(key, queues())
-	} else {
-		b.add(key)
+		queue = b.sideKey(key, queues())
 	}
 	switch {
 	case op.Kind == engine.Fence:
-		b.add(fenceKey(key, layout != single))
+		extra = b.write(fenceKey(key, layout != single))
 	case op.Spec.Shared():
-		b.addSideKey(key, holders())
-	default:
-		b.add(key)
+		extra = b.sideKey(key, holders())
 	}
+	b.words = append(b.words, lock, queue, extra)
 }
 
 // addSeries adds the values of as many ops as make one series, and the series to the
 // plan. It returns the rest.
-func (b *batch) addSeries(plan []byte, ops []*engine.Op) ([]byte, []*engine.Op) {
+func (b *batch) addSeries(ops []*engine.Op) []*engine.Op {
 	first, width, count := ops[0], sameValue(ops), 0
 	for ; len(ops) > 0 && alike(first, ops[0]) && sameValue(ops) == width; ops = ops[width:] {
 		if b.addValue(ops[0]); verb(first) == relieve {
@@ -235,9 +215,10 @@ func (b *batch) addSeries(plan []byte, ops []*engine.Op) ([]byte, []*engine.Op) 
 		}
 		count++
 	}
-	plan = append(append(plan, ','), verb(first)...)
+	plan := append(append(b.plan, ','), verb(first)...)
 	plan = appendNumbers(plan, millis(first.TTL), millis(max(first.Place, first.HeirTTL)), int64(width), int64(count))
-	return append(append(plan, ' '), first.Heir...), ops
+	b.plan = append(append(plan, ' '), first.Heir...)
+	return ops
 }
 
 func appendNumbers(plan []byte, numbers ...int64) []byte {
@@ -280,7 +261,7 @@ func sameValue(ops []*engine.Op) int {
 
 // addValue adds op's stored value, or as much of its start as the script needs.
 func (b *batch) addValue(op *engine.Op) {
-	start := b.text.Len()
+	start := len(b.text)
 	b.write(valuePrefix, mode(op.Spec), " ", op.Token, " ")
 	if namesCaller(op) {
 		b.write(redisx.Process(), " ", op.Spec.Method, " ")
@@ -289,9 +270,9 @@ func (b *batch) addValue(op *engine.Op) {
 		if b.since == 0 {
 			b.since = time.Now().UnixMilli()
 		}
-		b.writeInt(b.since)
+		b.text = strconv.AppendInt(b.text, b.since, 10)
 	}
-	b.addText(start)
+	b.add(start)
 }
 
 func namesCaller(op *engine.Op) bool { return op.Kind == engine.Acquire || inherits(op.Spec) }

@@ -83,21 +83,15 @@ func (d delivery) do(ctx context.Context, groups ...[]*engine.Op) {
 
 // within is [engine.Prompt.DoWithin].
 func (d delivery) within(limit time.Duration, ops []*engine.Op) bool {
-	hurried, cutoff := d.node.Within(limit)
-	if hurried == nil {
-		return false
-	}
-	// A try that arrived after its caller had come and gone would hold the key for a
-	// lease. A release is welcome at any time.
-	if d.node = hurried.Node; ops[0].Kind == engine.Acquire {
-		d.cutoff = cutoff
-	}
-	began := time.Now()
-	d.do(hurried.Context(), ops)
-	if d.cutoff > 0 && slices.ContainsFunc(ops, unanswered) {
-		time.Sleep(limit - time.Since(began)) // a connection may break before the cut-off
-	}
-	return true
+	return d.node.Within(limit, func(ctx context.Context, hurried *redisx.Node, cutoff int64) (inDoubt bool) {
+		// A try that arrived after its caller had come and gone would hold the key for a
+		// lease. A release is welcome at any time.
+		if d.node = hurried; ops[0].Kind == engine.Acquire {
+			d.cutoff = cutoff
+		}
+		d.do(ctx, ops)
+		return d.cutoff > 0 && slices.ContainsFunc(ops, unanswered)
+	})
 }
 
 func unanswered(op *engine.Op) bool {
@@ -122,7 +116,7 @@ func (d delivery) send(ctx context.Context, groups [][]*engine.Op) error {
 	for _, ops := range groups {
 		b := newBatch(ops, d.layout, d.cutoff)
 		b.call.Asking = d.asking
-		batches, calls = append(batches, b), append(calls, b.call)
+		batches, calls = append(batches, b), append(calls, &b.call)
 		for _, op := range ops {
 			durable = durable || op.Kind != engine.Release
 		}
@@ -134,6 +128,7 @@ func (d delivery) send(ctx context.Context, groups [][]*engine.Op) error {
 		if len(b.ops) > 1 && forbiddenKey(b.call.Err) {
 			err = errors.Join(err, d.send(ctx, apart(b.ops)))
 		}
+		b.recycle()
 	}
 	return err
 }

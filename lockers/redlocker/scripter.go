@@ -52,11 +52,11 @@ func (s scripter) run(ctx context.Context, script *redisx.Script, keys []string,
 	}
 	call.Add(args...)
 	if ctx.Value(durableKey{}) == nil {
-		_ = s.plain.run(ctx, call) // there is nothing to confirm
+		_ = s.plain.run(ctx, &call) // there is nothing to confirm
 		return call.Reply, call.Err
 	}
 	for repeats := 0; ; repeats++ {
-		unconfirmed := s.durable.run(ctx, call)
+		unconfirmed := s.durable.run(ctx, &call)
 		if call.Err != nil || unconfirmed == nil {
 			return call.Reply, call.Err
 		}

@@ -48,7 +48,8 @@ type Policy struct {
 // It starts no goroutine and needs no closing.
 type Node struct {
 	client *redis.Client
-	pipes  sync.Pool // empty ones, of client
+	pipes  sync.Pool            // empty ones, of client
+	fuse   atomic.Pointer[fuse] // nil while it is in use
 	*knowledge
 }
 
@@ -73,7 +74,7 @@ type view struct {
 	replicas int       // acknowledgements that a durable write needs
 	missing  time.Time // since when the server has listed fewer than that
 	clock    time.Time // the server's time, some while before taken; zero if unknown
-	hurried  *sync.Map // the results of Within, by limit
+	hurries  []hurry   // made by Within
 }
 
 func (v *view) stale() bool { return time.Since(v.taken) > viewLife }
@@ -190,7 +191,6 @@ func (n *Node) learn(ctx context.Context, s *survey) (*view, error) {
 		blind:   replicationErr != nil,
 		replica: field(replication, "role") == "slave",
 		history: historyOf(s.replication),
-		hurried: new(sync.Map),
 	}
 	if s.clock != nil {
 		v.clock = s.clock.Val()

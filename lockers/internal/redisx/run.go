@@ -39,15 +39,12 @@ type Call struct {
 }
 
 // Call starts a call that will be given that many keys and then other arguments.
-func (s *Script) Call(keys, others int) *Call {
-	return &Call{script: s, args: append(make([]any, 0, 3+keys+others), nil, nil, keys)}
+func (s *Script) Call(keys, others int) Call {
+	return Call{script: s, args: append(make([]any, 0, 3+keys+others), nil, nil, keys)}
 }
 
 // Add appends keys or, after the last key, other arguments.
-func (c *Call) Add(args ...any) *Call {
-	c.args = append(c.args, args...)
-	return c
-}
+func (c *Call) Add(args ...any) { c.args = append(c.args, args...) }
 
 // once keeps go-redis from sending a command again after a broken connection.
 // A second release would find the lock gone, and report a loss that never was.

@@ -2,58 +2,75 @@ package redisx
 
 import (
 	"context"
-	"sync/atomic"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
-// A Hurried is a [Node] whose client waits no longer than a limit for any reply.
-type Hurried struct {
-	*Node
-	limit time.Duration
-	ctx   atomic.Pointer[context.Context]
-}
-
-// Within returns n in a hurry, and a time that the server's clock will have passed
-// once limit has, in Unix milliseconds. It returns nil if it cannot promise both.
-func (n *Node) Within(limit time.Duration) (h *Hurried, cutoff int64) {
+// Within calls do with a copy of n that waits no longer than limit for any reply, a
+// context that bounds the wait for a connection, and a time that the server's clock
+// will have passed once limit has, in Unix milliseconds. If it cannot promise all
+// that, it only reports false. If do is in doubt of a request, Within returns after
+// that time: a connection may break before it.
+func (n *Node) Within(limit time.Duration, do func(ctx context.Context, hurried *Node, cutoff int64) (inDoubt bool)) bool {
 	v := n.view.Load()
 	if v == nil || v.clock.IsZero() || n.replaceable { // vouching cannot be hurried
-		return nil, 0
+		return false
 	}
 	age := time.Since(v.taken)
 	if age > viewLife {
-		return nil, 0
+		return false
 	}
-	// Made anew for each view, since a copy of a client misses hooks added later.
-	if made, ok := v.hurried.Load(limit); ok {
-		h = made.(*Hurried)
-	} else {
-		if keepsTimeouts(n.client) {
-			timeout := limit
-			if own := n.client.Options().ReadTimeout; own > 0 {
-				timeout = min(limit, own)
-			}
-			h = &Hurried{Node: &Node{client: n.client.WithTimeout(timeout), knowledge: n.knowledge}, limit: limit}
-		}
-		v.hurried.Store(limit, h)
+	hurried := n.hurried(v, limit)
+	if hurried == nil {
+		return false
 	}
-	return h, v.clock.Add(age + limit).UnixMilli()
+	f := n.fuse.Swap(nil)
+	if f == nil || !f.timer.Reset(limit) {
+		f = newFuse(limit)
+	}
+	if do(f.ctx, hurried, v.clock.Add(age+limit).UnixMilli()) {
+		time.Sleep(age + limit - time.Since(v.taken))
+	}
+	n.fuse.Store(f)
+	return true
 }
 
-// Context bounds the wait for a connection. It ends within the limit, and serves
-// many calls, since one each would be a large part of their cost.
-func (h *Hurried) Context() context.Context {
-	if last := h.ctx.Load(); last != nil {
-		if end, _ := (*last).Deadline(); time.Until(end) > h.limit/2 {
-			return *last
+// A fuse is a context whose end is put off for each request. One for each would be a
+// large part of their cost, and so would timers that fire.
+type fuse struct {
+	ctx   context.Context
+	timer *time.Timer
+}
+
+func newFuse(limit time.Duration) *fuse {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &fuse{ctx, time.AfterFunc(limit, cancel)}
+}
+
+// A hurry is the copy of a node for one limit, or nil if none can be held to it.
+type hurry struct {
+	limit time.Duration
+	node  *Node
+}
+
+// hurried makes the copy anew for each view, since it misses hooks added later.
+func (n *Node) hurried(v *view, limit time.Duration) *Node {
+	for _, h := range v.hurries {
+		if h.limit == limit {
+			return h.node
 		}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), h.limit)
-	_ = cancel // the timeout frees it
-	h.ctx.Store(&ctx)
-	return ctx
+	h := hurry{limit: limit}
+	if keepsTimeouts(n.client) {
+		if own := n.client.Options().ReadTimeout; own > 0 {
+			limit = min(limit, own)
+		}
+		h.node = &Node{client: n.client.WithTimeout(limit), knowledge: n.knowledge}
+	}
+	n.amend(func(v *view) { v.hurries = append(slices.Clip(v.hurries), h) })
+	return h.node
 }
 
 // keepsTimeouts reports whether a copy of client can be held to limit, and without
