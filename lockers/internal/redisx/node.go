@@ -50,6 +50,7 @@ type Node struct {
 	client *redis.Client
 	pipes  sync.Pool            // empty ones, of client
 	fuse   atomic.Pointer[fuse] // nil while it is in use
+	line   *line                // only a hurried copy has one
 	*knowledge
 }
 

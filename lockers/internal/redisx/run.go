@@ -46,6 +46,16 @@ func (s *Script) Call(keys, others int) Call {
 // Add appends keys or, after the last key, other arguments.
 func (c *Call) Add(args ...any) { c.args = append(c.args, args...) }
 
+// command makes the command that c will take its result from.
+func (c *Call) command(ctx context.Context, withSource bool) redis.Cmder {
+	c.args[0], c.args[1] = "evalsha", c.script.digest
+	if withSource {
+		c.args[0], c.args[1] = "eval", c.script.source
+	}
+	c.cmd = redis.NewCmd(ctx, c.args...)
+	return once{c.cmd}
+}
+
 // once keeps go-redis from sending a command again after a broken connection.
 // A second release would find the lock gone, and report a loss that never was.
 type once struct{ *redis.Cmd }
@@ -86,6 +96,10 @@ func (n *Node) Run(ctx context.Context, durable bool, calls ...*Call) error {
 // send is one round trip. With load, each script's first call carries its source.
 func (n *Node) send(ctx context.Context, durable bool, calls []*Call, load bool) error {
 	before := n.view.Load()
+	waits := durable && before.replicas > 0
+	if c := calls[0]; len(calls) == 1 && !c.Asking && !load && !waits && n.line.carry(ctx, c) {
+		return n.collect(calls, c.cmd.Err())
+	}
 	pipe, _ := n.pipes.Get().(redis.Pipeliner)
 	if pipe == nil {
 		pipe = n.client.Pipeline()
@@ -103,29 +117,17 @@ func (n *Node) send(ctx context.Context, durable bool, calls []*Call, load bool)
 		if c.Asking {
 			pipe.Do(ctx, "asking")
 		}
-		c.args[0], c.args[1] = "evalsha", c.script.digest
-		if load && c.script != loaded {
-			c.args[0], c.args[1], loaded = "eval", c.script.source, c.script
-		}
-		c.cmd = redis.NewCmd(ctx, c.args...)
-		_ = pipe.Process(ctx, once{c.cmd}) // only queues
+		_ = pipe.Process(ctx, c.command(ctx, load && c.script != loaded)) // only queues
+		loaded = c.script
 	}
 	var wait *redis.Cmd
-	if durable && before.replicas > 0 {
+	if waits {
 		wait = pipe.Do(ctx, "wait", before.replicas, n.ackTimeout.Milliseconds())
 	}
 	_, err := pipe.Exec(ctx)
 	n.pipes.Put(pipe)
-	for _, c := range calls {
-		c.Reply, c.Err = c.cmd.Result()
-		if c.Reply == nil && c.Err == nil {
-			c.Err = err // a hook failed the pipeline without running it
-		}
-		c.Err = Classify(c.Err)
-	}
-	if _, isReply := errors.AsType[redis.Error](err); err != nil && !isReply {
-		n.expire() // the next connection may lead to another server
-		return Classify(err)
+	if err := n.collect(calls, err); err != nil {
+		return err
 	}
 	if identity != nil && historyOf(identity) != before.history {
 		n.expire()
@@ -144,6 +146,23 @@ func (n *Node) send(ctx context.Context, durable bool, calls []*Call, load bool)
 		return nil
 	}
 	return n.confirm(ctx, wait, before, after)
+}
+
+// collect sets the results of calls whose round trip ended with err, and returns
+// an error if the server was not heard.
+func (n *Node) collect(calls []*Call, err error) error {
+	for _, c := range calls {
+		c.Reply, c.Err = c.cmd.Result()
+		if c.Reply == nil && c.Err == nil {
+			c.Err = err // a hook failed the pipeline without running it
+		}
+		c.Err = Classify(c.Err)
+	}
+	if _, isReply := errors.AsType[redis.Error](err); err == nil || isReply {
+		return nil
+	}
+	n.expire() // the next connection may lead to another server
+	return Classify(err)
 }
 
 // disbelieve returns err, and fails calls with it if they may have reached a
