@@ -314,10 +314,11 @@ end
 -- The donor's permit is never free, so no waiter is woken.
 function verbs.relieve(key, _, holders, value, ttl, _, donor)
   local mode = parse(value)
-  local _, count, left, _, owner = vacancy(key, holders, mode)
-  if count == 0 or count > limit(mode) or not holdsShare(holders, donor) then
+  local held, owner = parse(read(key))
+  if not (shares(mode, held) and holdsShare(holders, donor) and call('ZCARD', holders) / 2 <= limit(mode)) then
     return verbs.renew(key, nil, holders, value, ttl)
   end
+  local left = call('PTTL', key)
   grant(key, holders, mode, value, ttl, left)
   drop(holders, (holder(donor)))
   if ttl + 0 < left and owner == select(2, parse(donor)) then mirror(key, holders, mode) end
