@@ -42,8 +42,8 @@ var plantedBugs = []struct {
 	}},
 	{"hand-off after a loss", "redis", overlapped, []edit{
 		{engineLane, " || h.lost != nil", ""},
-		{engineLane, "if c.inDoubt() || ", "if !c.lost && c.inDoubt() || !c.lost && "},
-		{engineLane, "if c.handOffs >= maxHandOffs || ", "if c.handOffs >= maxHandOffs || !c.lost && "},
+		{engineLane, "if c.inDoubt() || c.deadline.sub(now) < c.span/2 || c.turnIsOver(now) {",
+			"if c.handOffs >= maxHandOffs || !c.lost && (c.inDoubt() || c.deadline.sub(now) < c.span/2 || c.turnIsOver(now)) {"},
 	}},
 	{"loss that leaves the context alive", "redis", overlapped, []edit{
 		{engineClaim, "h.caller.Interrupt(cause)", ""},

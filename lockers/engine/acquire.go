@@ -106,7 +106,7 @@ func (w *waiter) tryRun(keys [][]byte) (int, error) {
 	n := 0
 	l.mu.Lock()
 	now := l.now()
-	for n < len(f.ops) && f.ops[n].Err == nil && f.ops[n].OK && f.claims[n].accept(&f.ops[n], now) {
+	for n < len(f.ops) && f.ops[n].Err == nil && f.ops[n].OK && f.claims[n].accept(&f.ops[n], now.sub(f.ops[n].sent), now) {
 		n++
 	}
 	w.took(from+n, now)
@@ -129,7 +129,7 @@ func (w *waiter) take(key string) error {
 		return w.contend(index)
 	}
 	t := ln.join(w.hold)
-	w.hear(ln)
+	w.refused, w.failure = ln.taken, ln.failure
 	l.mu.Unlock()
 	defer t.dropBaton()
 
@@ -148,11 +148,6 @@ func (w *waiter) take(key string) error {
 		}
 	}
 	return w.contend(index)
-}
-
-// hear adopts what the lane knows. It is called with l.mu held.
-func (w *waiter) hear(ln *lane) {
-	w.refused, w.failure = ln.taken, ln.failure
 }
 
 // awaitTurn returns nil once t has been admitted.
@@ -180,7 +175,7 @@ func (w *waiter) awaitTurn(t *turn, index int) error {
 			return err
 		}
 		w.l.mu.Lock()
-		w.hear(t.lane)
+		w.refused, w.failure = w.refused || t.lane.taken, t.lane.failure
 		wanted = t.admitted
 		w.l.mu.Unlock()
 		if wanted {

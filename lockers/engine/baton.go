@@ -1,6 +1,9 @@
 package engine
 
-import "errors"
+import (
+	"cmp"
+	"errors"
+)
 
 // batonPatience is how long a donor leaves its release to the waiter.
 const batonPatience = releasePatience / 8
@@ -55,16 +58,20 @@ func (b *baton) passOn(l *Locker, claims []*claim, until instant) error {
 // whether it did.
 func (w *waiter) relieve(t *turn, index int) (bool, error) {
 	b, c := t.baton, w.claims[index]
-	b.unknown = true
+	b.unknown = true // if Waiting panics
 	f, err := w.ask(index, 0, &b.donor)
-	if err != nil {
+	switch try := cmp.Or(f, w.flying); {
+	case try == nil:
+		b.unknown = false
+	case try.pending.Load() == 0:
+		op := &try.ops[0]
+		b.taken, b.unknown = op.Err == nil && op.OK, op.Err != nil || op.again
+	}
+	if t.dropBaton(); err != nil {
 		return false, err
 	}
-	op := &f.ops[0]
-	b.taken, b.unknown = op.Err == nil && op.OK, op.Err != nil
-	t.dropBaton()
 	// A refusal is about the donor, and does not show that the key is taken.
-	if !b.taken && !b.unknown || !w.settle(c, op) {
+	if op := &f.ops[0]; op.Err == nil && !op.OK || !w.settle(c, op) {
 		return false, nil
 	}
 	f.recycle()

@@ -67,17 +67,19 @@ func (op *Op) mayBeOnServer() bool {
 }
 
 // accept takes a granted Acquire, unless the reply came too late to rely on.
-func (c *claim) accept(op *Op, now instant) bool {
+// trip is the time that a try has been seen to take.
+func (c *claim) accept(op *Op, trip time.Duration, now instant) bool {
 	c.confirm(op)
 	if now.sub(op.sent) > c.span/2 {
 		return false
 	}
-	c.held, c.turnEnds = true, now.add(min(max(turnTrips*now.sub(op.sent), minTurn), maxTurn))
+	c.held, c.turnEnds = true, now.add(min(max(turnTrips*trip, minTurn), maxTurn))
 	ln := c.lane
 	ln.failure = nil
-	// A permit that was waited for, or had from a donor, is no sign of a free one.
-	if ln.class != permitLane || c.wake == nil && op.Donor == nil {
+	if ln.class != permitLane {
 		ln.taken = ln.class == exclusiveLane
+	} else if c.wake == nil && op.Donor == nil {
+		ln.full = 0 // a permit that was waited for, or had from a donor, is no sign of a free one
 	}
 	if ln.class != exclusiveLane {
 		c.leaveLane()

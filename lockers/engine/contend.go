@@ -71,14 +71,15 @@ func (w *waiter) contend(index int) error {
 func (w *waiter) settle(c *claim, op *Op) bool {
 	w.l.mu.Lock()
 	defer w.l.mu.Unlock()
-	switch now := w.l.now(); {
+	now := w.l.now()
+	switch w.trip = now.sub(op.sent); {
 	case op.Err != nil:
 		w.failure, w.stray = op.Err, true
 	case !op.OK:
-		if w.refused = true; op.Ticket != 0 {
+		if w.refused, c.lane.full = true, w.spec.Permits; op.Ticket != 0 {
 			c.expect()
 		}
-	case c.accept(op, now):
+	case c.accept(op, w.trip, now):
 		w.took(len(w.claims), now)
 		return true
 	default:

@@ -57,6 +57,8 @@ type lane struct {
 	// What those inside last heard, so that those behind can say why they failed.
 	taken   bool
 	failure error
+	// full is the Permits of the last try that was refused, or 0 if one has been found free since.
+	full int
 }
 
 // A turn is a place in a lane's queue.
@@ -97,7 +99,7 @@ func (ln *lane) width(spec *lockers.Spec) int {
 		width := min(spec.Permits, sharedWidth)
 		// Each contender waits out a turn of all those before it, so few are sent to a
 		// full key. A caller in a hurry could not wait to learn that it has emptied.
-		if ln.taken && spec.Wait >= shortWaitGrace {
+		if spec.Permits <= ln.full && spec.Wait >= shortWaitGrace {
 			return (width + 3) / 4
 		}
 		return width
@@ -107,6 +109,9 @@ func (ln *lane) width(spec *lockers.Spec) int {
 
 // fill admits waiters up to width, and reports whether there is room left.
 func (ln *lane) fill(width int) bool {
+	if ln.class == permitLane && int(ln.inside) < width {
+		ln.taken = false // somebody is about to find out
+	}
 	for t := ln.next(); t != nil && int(ln.inside) < width; t = ln.next() {
 		ln.inside++
 		t.admit()

@@ -58,7 +58,7 @@ func (w *waiter) inherit(c *claim, refused *Op) bool {
 	// body starts with under half of its lease left.
 	grant := Op{TTL: lease, sent: refused.sent.add(min(valid-lease, 0)), doubts: refused.doubts}
 	now := w.l.now()
-	if c.confirmed = grant.sent; !c.accept(&grant, now) {
+	if c.confirmed = grant.sent; !c.accept(&grant, w.trip, now) {
 		return false
 	}
 	w.took(len(w.claims), now)

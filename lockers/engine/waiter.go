@@ -27,12 +27,13 @@ type waiter struct {
 	closing  <-chan struct{}
 	timer    *time.Timer
 
-	announced int     // what the caller was last told by Waiting, or -1
-	waited    bool    // some claims may have been confirmed long ago
-	refused   bool    // the key in hand is known to be taken
-	stray     bool    // a try that failed may yet reach the server
-	failure   error   // why the last try failed, if it did
-	flying    *flight // a try that has not been answered
+	announced int           // what the caller was last told by Waiting, or -1
+	waited    bool          // some claims may have been confirmed long ago
+	refused   bool          // the key in hand is known to be taken
+	stray     bool          // a try that failed may yet reach the server
+	failure   error         // why the last try failed, if it did
+	trip      time.Duration // how long it took
+	flying    *flight       // a try that has not been answered
 }
 
 func newWaiter(ctx context.Context, l *Locker, req *lockers.Request) waiter {

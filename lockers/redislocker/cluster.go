@@ -194,6 +194,11 @@ func (d *clusterDriver) detour(from *redisx.Node, addr string) *redisx.Node {
 
 func (d *clusterDriver) Close() error {
 	d.lookouts.stop()
+	d.mu.Lock()
+	for _, n := range d.nodes {
+		n.Settle()
+	}
+	d.mu.Unlock()
 	err := d.base.Close()
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -204,6 +204,11 @@ func (d *singleDriver) Ping(ctx context.Context) error {
 	return nil
 }
 
+func (d *singleDriver) Close() error {
+	d.node.Settle()
+	return d.base.Close()
+}
+
 func (d *singleDriver) DoWithin(limit time.Duration, ops []*engine.Op) bool {
 	return d.deliveryTo(d.node, single).within(limit, ops)
 }

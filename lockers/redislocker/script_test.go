@@ -40,7 +40,7 @@ func doOlder(ctx context.Context, client *redis.Client, op *engine.Op) {
 
 func (m *model) apply(op *engine.Op) bool {
 	same := func(other *engine.Op) bool { return other.Token == op.Token }
-	holds, waits := slices.ContainsFunc(m.holders, same), slices.ContainsFunc(m.waiters, same)
+	holds, waits := slices.ContainsFunc(m.holders, same), m.waits(op)
 	switch {
 	case op.Kind == engine.Release:
 		m.waiters = slices.DeleteFunc(m.waiters, same)
@@ -52,6 +52,12 @@ func (m *model) apply(op *engine.Op) bool {
 			m.bequeath(op)
 		}
 		return holds
+	case op.Donor != nil:
+		donor := slices.IndexFunc(m.holders, func(h *engine.Op) bool { return h.Token == op.Donor.Token })
+		if donor >= 0 {
+			m.holders = append(slices.DeleteFunc(slices.Delete(m.holders, donor, donor+1), same), op)
+		}
+		return donor >= 0 || holds
 	case op.Kind != engine.Acquire || holds:
 		return holds
 	}
@@ -67,6 +73,10 @@ func (m *model) apply(op *engine.Op) bool {
 		m.waiters = append(m.waiters, op)
 	}
 	return false
+}
+
+func (m *model) waits(op *engine.Op) bool {
+	return slices.ContainsFunc(m.waiters, func(other *engine.Op) bool { return other.Token == op.Token })
 }
 
 func fits(op *engine.Op, rivals []*engine.Op) bool {
@@ -124,8 +134,12 @@ func matchModel(t *testing.T, letters string) {
 			if op.Kind == engine.Release && random.IntN(8) > 0 {
 				op.TTL = 0
 			}
+			if op.Kind == engine.Acquire && op.Spec.Permits > 1 && !older(op) && random.IntN(2) == 0 && !models[key].waits(op) {
+				donor := fmt.Sprintf("%c%016d", letter, (claim+len(specs))%12)
+				op.Donor = &engine.Op{Kind: engine.Release, Token: donor, Spec: op.Spec}
+			}
 			ops, want = append(ops, op), append(want, models[key].apply(op))
-			for random.IntN(4) == 0 { // a run, as of a call with several keys
+			for op.Donor == nil && random.IntN(4) == 0 { // a run, as of a call with several keys
 				next := *op
 				key = (key + 1) % len(models)
 				next.Key = fmt.Sprint("lock:", key)
@@ -171,4 +185,36 @@ func TestAReleaseFreesNoKeyOfItsNeighbourInTheBatch(t *testing.T) {
 		{Kind: engine.Release, Key: "b", Token: "stranger", Spec: spec},
 	})
 	require.Equal(t, []string{"b"}, client.Keys(t.Context(), "*").Val())
+}
+
+func TestAPermitIsPassedOnOnlyWithinTheNewHoldersLimit(t *testing.T) {
+	t.Parallel()
+	client := testserver.Redis(t).Client()
+	d, err := newDriver(client, false, nil)
+	require.NoError(t, err)
+	granted := func(token string, spec *lockers.Spec, donor *engine.Op) bool {
+		op := &engine.Op{Kind: engine.Acquire, Key: "a", Token: token, Spec: spec, TTL: time.Hour, Donor: donor}
+		d.Do(t.Context(), []*engine.Op{op})
+		require.NoError(t, op.Err)
+		return op.OK
+	}
+	three, two := &lockers.Spec{Permits: 3, Method: "old"}, &lockers.Spec{Permits: 2, Method: "new"}
+	for _, token := range []string{"x", "y", "z"} {
+		require.True(t, granted(token, three, nil))
+	}
+	donor := &engine.Op{Kind: engine.Release, Key: "a", Token: "x", Spec: three}
+	require.False(t, granted("heir", two, donor))
+	d.Do(t.Context(), []*engine.Op{{Kind: engine.Release, Key: "a", Token: "y", Spec: three}})
+	require.True(t, granted("heir", two, donor))
+
+	info, err := Inspect(t.Context(), client, "a")
+	require.NoError(t, err)
+	var holders []string
+	for _, h := range info.Holders {
+		holders = append(holders, h.Token+" "+h.Method)
+	}
+	require.ElementsMatch(t, []string{"z old", "heir new"}, holders)
+
+	require.NoError(t, client.Del(t.Context(), "a").Err())
+	require.False(t, granted("late", two, &engine.Op{Kind: engine.Release, Token: "heir", Spec: two}), "its lock was deleted")
 }

@@ -11,7 +11,7 @@ import (
 const (
 	// A line takes a connection after a streak of this many requests, and gives it
 	// back after a pause this long.
-	streak = 16
+	streak = 64
 	linger = 10 * time.Millisecond
 )
 
@@ -19,35 +19,48 @@ const (
 // succession. Taking one from a pool each time, with its check of the socket, is a
 // tenth of a call to a nearby server.
 type line struct {
-	client *redis.Client
+	kept *sync.WaitGroup // the node's lines that have a connection
 
 	mu       sync.Mutex // held for a whole request
 	requests int        // in the streak so far
 	last     time.Time
+	checked  time.Time // when the pool was last looked at
+	spare    bool      // and whether it could do without a connection
 	conn     *redis.Conn
 	timer    *time.Timer
 }
 
 // newLine returns nil if the client's other users could notice one: they would be
 // refused a connection, or lose what they have cached through it.
-func newLine(client *redis.Client) *line {
-	if o := client.Options(); o.MaxActiveConns > 0 || o.ClientSideCache != nil || o.ClientSideCacheConfig != nil {
+func (n *Node) newLine() *line {
+	if o := n.client.Options(); o.MaxActiveConns > 0 || o.ClientSideCache != nil || o.ClientSideCacheConfig != nil {
 		return nil
 	}
-	return &line{client: client}
+	return &line{kept: &n.lines}
 }
 
-// carry sends call, or reports false if it is left to the pool.
-func (l *line) carry(ctx context.Context, call *Call) bool {
+// Settle returns once the client has all its connections back, about 10 ms after the
+// last [Node.Within]. No call of that may be running.
+func (n *Node) Settle() { n.lines.Wait() }
+
+// overLine sends call, or reports false if it is left to the pool.
+func (n *Node) overLine(ctx context.Context, call *Call) bool {
+	l := n.line
 	if l == nil || !l.mu.TryLock() {
 		return false
 	}
 	defer l.mu.Unlock()
+	if !l.wanted(n.client) {
+		l.hangUp()
+		return false
+	}
 	if l.conn == nil {
-		if !l.due() {
+		l.kept.Add(1)
+		l.conn, l.timer = n.client.Conn(), time.AfterFunc(linger, l.lapse)
+		if home := n.goHome(ctx, l.conn); home != nil && home.Err() != nil {
+			l.hangUp()
 			return false
 		}
-		l.conn, l.timer = l.client.Conn(), time.AfterFunc(linger, l.lapse)
 	}
 	defer l.timer.Reset(linger)
 	if l.conn.Process(ctx, call.command(ctx, false)) != nil {
@@ -56,19 +69,26 @@ func (l *line) carry(ctx context.Context, call *Call) bool {
 	return true
 }
 
-// due counts a request, and reports whether it ends a streak while the application
-// leaves most of its pool unused.
-func (l *line) due() bool {
+// wanted counts a request, and reports whether it is part of a streak while the
+// application leaves most of its pool unused.
+func (l *line) wanted(client *redis.Client) bool {
 	now := time.Now()
 	if now.Sub(l.last) > linger {
 		l.requests = 0
 	}
 	l.last = now
-	if l.requests++; l.requests%streak != 0 {
+	if l.requests++; l.requests < streak {
 		return false
 	}
-	stats := l.client.PoolStats()
-	return int(stats.TotalConns)-int(stats.IdleConns) < l.client.Options().PoolSize/4
+	if now.Sub(l.checked) > linger {
+		stats := client.PoolStats()
+		busy := int(stats.TotalConns) - int(stats.IdleConns)
+		if l.conn != nil {
+			busy--
+		}
+		l.checked, l.spare = now, busy < client.Options().PoolSize/4
+	}
+	return l.spare
 }
 
 func (l *line) lapse() {
@@ -80,6 +100,7 @@ func (l *line) lapse() {
 func (l *line) hangUp() {
 	if l.conn != nil {
 		_ = l.conn.Close() // only hands it back
-		l.conn = nil
+		l.conn, l.requests = nil, 0
+		l.kept.Done()
 	}
 }

@@ -45,7 +45,7 @@ type Policy struct {
 }
 
 // A Node is one primary, or whichever Sentinel names, and what is known of it.
-// It starts no goroutine and needs no closing.
+// It starts no goroutine.
 type Node struct {
 	client *redis.Client
 	pipes  sync.Pool            // empty ones, of client
@@ -58,7 +58,9 @@ type Node struct {
 type knowledge struct {
 	policy      Policy
 	ackTimeout  time.Duration
-	replaceable bool // so a server counts only once vouched for
+	replaceable bool        // so a server counts only once vouched for
+	oneDatabase atomic.Bool // SELECT is refused
+	lines       sync.WaitGroup
 	vouching    singleflight.Group
 
 	mu   sync.Mutex // orders the writers of view

@@ -97,13 +97,14 @@ func (n *Node) Run(ctx context.Context, durable bool, calls ...*Call) error {
 func (n *Node) send(ctx context.Context, durable bool, calls []*Call, load bool) error {
 	before := n.view.Load()
 	waits := durable && before.replicas > 0
-	if c := calls[0]; len(calls) == 1 && !c.Asking && !load && !waits && n.line.carry(ctx, c) {
+	if c := calls[0]; len(calls) == 1 && !c.Asking && !load && !waits && n.overLine(ctx, c) {
 		return n.collect(calls, c.cmd.Err())
 	}
 	pipe, _ := n.pipes.Get().(redis.Pipeliner)
 	if pipe == nil {
 		pipe = n.client.Pipeline()
 	}
+	home := n.goHome(ctx, pipe)
 	// A look at the server rides along, so that it costs no round trip.
 	var survey *survey
 	var identity *redis.Cmd
@@ -129,6 +130,9 @@ func (n *Node) send(ctx context.Context, durable bool, calls []*Call, load bool)
 	if err := n.collect(calls, err); err != nil {
 		return err
 	}
+	if home != nil && home.Err() != nil && calls[0].Err == nil {
+		n.oneDatabase.Store(true) // it refuses SELECT and nothing else, so nobody has used that
+	}
 	if identity != nil && historyOf(identity) != before.history {
 		n.expire()
 		if err := n.vouch(ctx, historyOf(identity)); err != nil || !durable {
@@ -146,6 +150,20 @@ func (n *Node) send(ctx context.Context, durable bool, calls []*Call, load bool)
 		return nil
 	}
 	return n.confirm(ctx, wait, before, after)
+}
+
+// goHome selects the client's database, and returns nil if there is no need. go-redis
+// leaves a pooled connection wherever the application's own SELECT took it, and there
+// every lock would be free.
+func (n *Node) goHome(ctx context.Context, via interface {
+	Process(context.Context, redis.Cmder) error
+}) *redis.Cmd {
+	if n.oneDatabase.Load() {
+		return nil
+	}
+	cmd := redis.NewCmd(ctx, "select", n.client.Options().DB)
+	_ = via.Process(ctx, once{cmd}) // cmd has the error
+	return cmd
 }
 
 // collect sets the results of calls whose round trip ended with err, and returns

@@ -67,8 +67,7 @@ func (n *Node) hurried(v *view, limit time.Duration) *Node {
 		if own := n.client.Options().ReadTimeout; own > 0 {
 			limit = min(limit, own)
 		}
-		client := n.client.WithTimeout(limit)
-		h.node = &Node{client: client, line: newLine(client), knowledge: n.knowledge}
+		h.node = &Node{client: n.client.WithTimeout(limit), line: n.newLine(), knowledge: n.knowledge}
 	}
 	n.amend(func(v *view) { v.hurries = append(slices.Clip(v.hurries), h) })
 	return h.node
