@@ -63,6 +63,10 @@ var plantedBugs = []struct {
 	{"release that grants a permit too many", "redis", overlapped, []edit{
 		{redisScript, "room = shares(mode, held) and count < limit(mode)", "room = shares(mode, held) and count <= limit(mode)"},
 	}},
+	{"permit that is passed on and also freed", "redis", overlapped, []edit{
+		{redisScript, "  local left = call('PTTL', key)\n  grant(",
+			"  if owner ~= select(2, parse(donor)) then return drop(holders, (holder(donor))) and 1 end\n  local left = call('PTTL', key)\n  grant("},
+	}},
 	{"one permit too many", "postgres", overlapped, []edit{
 		{"lockers/pglocker/schema.sql", "AND n < wanted", "AND n <= wanted"},
 	}},

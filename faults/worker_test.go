@@ -29,6 +29,8 @@ const (
 
 	slowCallers  = 4
 	rivalCallers = 4
+	// A crowd wants the permits of one key, and so passes them on inside its process.
+	crowdCallers = 4
 
 	// beat is how often bodies look at their context, and the process at the clock.
 	beat = 10 * time.Millisecond
@@ -92,6 +94,11 @@ func runWorker(args []string) error {
 	for i := range slowCallers + rivalCallers + w.Load.QuickCallers {
 		rng := rand.New(rand.NewPCG(seeds.Uint64(), seeds.Uint64()))
 		callers.Go(func() { w.keepCalling(rng, i) })
+	}
+	for range crowdCallers {
+		if rng := rand.New(rand.NewPCG(seeds.Uint64(), seeds.Uint64())); w.Can.has(permit) {
+			callers.Go(func() { w.keepCrowding(rng) })
+		}
 	}
 	orders := bufio.NewScanner(os.Stdin)
 	fmt.Println("calling")
@@ -188,6 +195,18 @@ func (w *worker) keepCalling(rng *rand.Rand, caller int) {
 		_ = j.call(ctx) // it is in the journal
 		cancel()
 		time.Sleep(upTo(rng, pause))
+	}
+}
+
+func (w *worker) keepCrowding(rng *rand.Rand) {
+	for w.resting.Err() == nil {
+		j := &job{worker: w, stubborn: rng.IntN(2) == 0, length: upTo(rng, beat)}
+		j.record = record{Mode: permit, Keys: [3]uint8{allKeys - 1}, NumKeys: 1}
+		ctx, cancel := context.WithTimeout(w.resting, upTo(rng, w.Backend.Lease))
+		if j.call(ctx) != nil {
+			time.Sleep(3 * beat)
+		}
+		cancel()
 	}
 }
 

@@ -73,7 +73,7 @@ func (s *permitStore) do(op *engine.Op) {
 		if op.OK = slices.Contains(s.admissible(op.Spec), op.Token); op.OK {
 			s.holders = append(s.holders, op.Token)
 		}
-		if op.Ticket = ticket; op.OK || op.Place == 0 {
+		if op.Ticket, op.Retry = ticket, time.Hour; op.OK || op.Place == 0 {
 			s.waiters = slices.DeleteFunc(s.waiters, own)
 		}
 	}
@@ -220,7 +220,7 @@ func TestAWaiterBehindAPassStillKnowsThatTheKeyIsTaken(t *testing.T) {
 		require.NoError(t, k.donor.Release())
 		h := <-next
 		brief := permits()
-		brief.Wait = 300 * time.Millisecond
+		brief.Wait = 250 * time.Millisecond
 		assert.ErrorIs(t, <-attempt(t.Context(), k.l, brief), lockers.ErrBusy)
 		require.NoError(t, h.Release())
 	})
@@ -248,9 +248,11 @@ func TestACallerThatDoesNotWaitFindsPermitsThatItsProcessHasNotHeardOf(t *testin
 
 func TestAKeyThatIsFullIsNotSoForACallerWithMorePermits(t *testing.T) {
 	withFullKey(t, permits(), func(t *testing.T, k *fullKey) {
-		wider := permits()
-		wider.Permits *= 2
+		hurried, wider := permits(), permits()
+		hurried.Wait, wider.Permits = 100*time.Millisecond, 2*permitCount
+		second := attempt(t.Context(), k.l, hurried)
 		assert.Len(t, attempt(t.Context(), k.l, wider), 1)
+		assert.ErrorIs(t, <-second, lockers.ErrBusy)
 		require.NoError(t, k.donor.Release())
 	})
 }
