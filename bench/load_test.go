@@ -27,9 +27,9 @@ const (
 	lease       = 30 * time.Second
 )
 
-// A guarded runs body under the locks for keys, which are sorted. It stands for
-// one process: it has connections of its own.
-type guarded func(ctx context.Context, m mode, keys []string, body func()) error
+// A guarded performs ctx's body under the locks for keys, which are sorted. It stands
+// for one process: it has connections of its own.
+type guarded func(ctx context.Context, m mode, keys []string) error
 
 // Remote is the service that is measured on remote backends, through reflection.
 //
@@ -55,10 +55,14 @@ type remote struct{}
 
 type bodyKey struct{}
 
-func perform(ctx context.Context) error { return run(ctx.Value(bodyKey{}).(func())) }
+func withBody(ctx context.Context, body func()) context.Context {
+	return context.WithValue(ctx, bodyKey{}, body)
+}
 
-func run(body func()) error {
-	body()
+func bodyOf(ctx context.Context) func() { return ctx.Value(bodyKey{}).(func()) }
+
+func perform(ctx context.Context) error {
+	bodyOf(ctx)()
 	return nil
 }
 
@@ -76,8 +80,8 @@ func tagged(t *testing.T, locker lockers.Locker, opts ...proxy.Option) guarded {
 		service.One = newProxy[Plain](t, b, remote{}).One
 	}
 	single := [...]func(context.Context, string) error{service.One, service.Fair, service.Read, service.Permits}
-	return func(ctx context.Context, m mode, keys []string, body func()) error {
-		if ctx = context.WithValue(ctx, bodyKey{}, body); len(keys) > 1 {
+	return func(ctx context.Context, m mode, keys []string) error {
+		if len(keys) > 1 {
 			return service.Many(ctx, keys)
 		}
 		return single[m](ctx, keys[0])
@@ -143,7 +147,7 @@ func (l load) drive(t *testing.T, clients []guarded, window time.Duration) sampl
 	if !*full {
 		callers = min(callers, 2)
 	}
-	ctx, run, end := t.Context(), runs.Add(1), time.Now().Add(window)
+	run, end := runs.Add(1), time.Now().Add(window)
 	for caller := range l.clients * callers {
 		client, keys := caller%l.clients, l.keysFor(run, caller)
 		wg.Go(func() {
@@ -152,7 +156,7 @@ func (l load) drive(t *testing.T, clients []guarded, window time.Duration) sampl
 				count int
 				now   time.Time
 			)
-			body := func() {
+			ctx := withBody(t.Context(), func() {
 				asked := now
 				if now = time.Now(); now.After(end) && *full {
 					// A caller that starved to the end counts, with the wait so far.
@@ -169,9 +173,9 @@ func (l load) drive(t *testing.T, clients []guarded, window time.Duration) sampl
 				if checked {
 					inside.Add(-1)
 				}
-			}
+			})
 			for now = time.Now(); own == nil || now.Before(end); now = time.Now() {
-				if err := clients[client](ctx, l.mode, keys, body); err != nil {
+				if err := clients[client](ctx, l.mode, keys); err != nil {
 					t.Error(err)
 					break
 				}

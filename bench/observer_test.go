@@ -29,7 +29,9 @@ func TestObserver(t *testing.T) {
 	_, request := tracers.Tracer("bench").Start(t.Context(), "request")
 	traced := library{name: "spans", open: func(t *testing.T) guarded {
 		call, ctx := observed.open(t), trace.ContextWithSpan(t.Context(), request)
-		return func(_ context.Context, m mode, keys []string, body func()) error { return call(ctx, m, keys, body) }
+		return func(caller context.Context, m mode, keys []string) error {
+			return call(withBody(ctx, bodyOf(caller)), m, keys)
+		}
 	}}
 
 	tb := newTable("observer", "Calls a second", "No observer", "OpenTelemetry", "Adds", "With a span for every call", "Adds")

@@ -53,15 +53,15 @@ func ourRedis(name, addr string, opts ...proxy.Option) library {
 func oneByOne(lock func(ctx context.Context, key string) (unlock func() error, err error)) guarded {
 	var turn atomic.Uint32
 	var all guarded
-	all = func(ctx context.Context, m mode, keys []string, body func()) error {
+	all = func(ctx context.Context, m mode, keys []string) error {
 		if len(keys) == 0 {
-			return run(body)
+			return perform(ctx)
 		}
 		unlock, err := lock(ctx, spread(m, keys[0], &turn))
 		if err != nil {
 			return err
 		}
-		return errors.Join(all(ctx, m, keys[1:], body), unlock())
+		return errors.Join(all(ctx, m, keys[1:]), unlock())
 	}
 	return all
 }
@@ -79,7 +79,7 @@ func polling(name string, open func(t *testing.T, interval time.Duration) guarde
 func bsm(client redislock.RedisClient, interval time.Duration) guarded {
 	locks, opts := redislock.New(client), &redislock.Options{RetryStrategy: pause(interval)}
 	var turn atomic.Uint32
-	return func(ctx context.Context, m mode, keys []string, body func()) error {
+	return func(ctx context.Context, m mode, keys []string) error {
 		if m == permits {
 			keys = []string{spread(m, keys[0], &turn)}
 		}
@@ -87,7 +87,7 @@ func bsm(client redislock.RedisClient, interval time.Duration) guarded {
 		if err != nil {
 			return err
 		}
-		body()
+		bodyOf(ctx)()
 		return lock.Release(ctx)
 	}
 }

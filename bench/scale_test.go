@@ -73,14 +73,14 @@ func waiters(open opener, m mode) job {
 		var queued waitCounter
 		var done sync.WaitGroup
 		call, key, served := tagged(t, open(t), proxy.WithObserver(&queued)), []string{"k"}, 0
-		require.NoError(t, call(t.Context(), m, key, func() {
+		require.NoError(t, call(withBody(t.Context(), func() {
 			queued.Add(n)
 			for range n {
-				done.Go(func() { assert.NoError(t, call(t.Context(), m, key, func() { served++ })) })
+				done.Go(func() { assert.NoError(t, call(withBody(t.Context(), func() { served++ }), m, key)) })
 			}
 			queued.Wait()
 			peak()
-		}))
+		}), m, key))
 		done.Wait()
 		require.Equal(t, n, served)
 	}
