@@ -209,6 +209,8 @@ type race struct {
 	ours   library
 	peers  []library
 	floor  *library // reported, but no peer
+	// thorough triples the rounds of loads without a hot key, where the ratios are close to their targets.
+	thorough bool
 }
 
 // run publishes the throughput, with each peer at its fastest setting, and the
@@ -242,7 +244,11 @@ func (r race) run(t *testing.T, loads ...load) (names []string, rates [][]float6
 			if l.slow {
 				window = max(window, time.Second)
 			}
-			results := compare(t, window, 1, contenders...)
+			repeat := 1
+			if r.thorough && !l.hot {
+				repeat = 3
+			}
+			results := compare(t, window, repeat, contenders...)
 
 			best := make([]sample, len(names))
 			leastP99 := lockers.Forever

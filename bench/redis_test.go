@@ -173,7 +173,9 @@ var tenKeys = load{name: "64 callers, 10 keys a call", clients: 1, callers: 64, 
 func TestRedis(t *testing.T) {
 	addr := testserver.Redis(t).Addr()
 	body := command(t, addr)
-	names, rates := redisRace("redis", addr).run(t,
+	r := redisRace("redis", addr)
+	r.thorough = true
+	names, rates := r.run(t,
 		lone, ownKeys, hotKey, hotKey.with("one command", body), sleeping(hotKey), tenKeys,
 		hotKey.in("fair", fair).with("one command", body),
 		hotKey.in("readers", read).with("one command", body),

@@ -29,6 +29,7 @@ type permitStore struct {
 	hosts            []engine.Host
 	holders, waiters []string
 	ops, passes      int
+	latency          time.Duration
 	// around is called in the stead of an op with a donor, which do carries out.
 	around func(op *engine.Op, do func())
 }
@@ -38,6 +39,7 @@ func (*permitStore) Supports(*lockers.Spec) error { return nil }
 func (s *permitStore) Start(host engine.Host) { s.hosts = append(s.hosts, host) }
 
 func (s *permitStore) Do(_ context.Context, ops []*engine.Op) {
+	time.Sleep(s.latency)
 	for _, op := range ops {
 		if op.Donor != nil && s.around != nil {
 			s.around(op, func() { s.do(op) })
@@ -223,6 +225,23 @@ func TestAWaiterBehindAPassStillKnowsThatTheKeyIsTaken(t *testing.T) {
 		brief.Wait = 250 * time.Millisecond
 		assert.ErrorIs(t, <-attempt(t.Context(), k.l, brief), lockers.ErrBusy)
 		require.NoError(t, h.Release())
+	})
+}
+
+func TestAWaitThatEndsWhileAnotherTryIsInFlightIsStillBusy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &permitStore{holders: make([]string, permitCount), latency: 20 * time.Millisecond}
+		l, brief := store.open(t), permits()
+		brief.Wait = 250 * time.Millisecond
+		first := queue(t, l, permits(), "k")
+		time.Sleep(2 * store.latency)
+		second, third := attempt(t.Context(), l, permits()), attempt(t.Context(), l, brief)
+		time.Sleep(brief.Wait - 3*store.latency/2)
+		synctest.Wait()
+		store.holders = store.holders[1:]
+		store.hosts[0].NotifyAll()
+		assert.ErrorIs(t, <-third, lockers.ErrBusy)
+		assert.NoError(t, errors.Join((<-first).Release(), <-second))
 	})
 }
 

@@ -42,9 +42,13 @@ const (
 
 // A batch is the ops of one call of batch.lua, in the script's order.
 type batch struct {
-	ops   []*engine.Op
-	call  redisx.Call
-	since int64
+	ops  []*engine.Op
+	call redisx.Call
+	// Most values differ from the one before only in their token.
+	value struct {
+		op         *engine.Op
+		head, tail span
+	}
 
 	// Working memory, which is used again. The call gets a copy, since the client's
 	// hooks may keep its arguments.
@@ -262,20 +266,27 @@ func sameValue(ops []*engine.Op) int {
 // addValue adds op's stored value, or as much of its start as the script needs.
 func (b *batch) addValue(op *engine.Op) {
 	start := len(b.text)
-	b.write(valuePrefix, mode(op.Spec), " ", op.Token, " ")
-	if namesCaller(op) {
-		b.write(redisx.Process(), " ", op.Spec.Method, " ")
-	}
-	if op.Kind == engine.Acquire {
-		if b.since == 0 {
-			b.since = time.Now().UnixMilli()
-		}
-		b.text = strconv.AppendInt(b.text, b.since, 10)
+	if last := &b.value; last.op == nil || last.op.Spec != op.Spec || last.op.Kind != op.Kind {
+		last.op, last.head = op, b.write(valuePrefix, mode(op.Spec), " ")
+		b.write(op.Token)
+		last.tail = b.writeTail(op)
+	} else {
+		b.text = append(append(b.text, b.text[last.head.from:last.head.to]...), op.Token...)
+		b.text = append(b.text, b.text[last.tail.from:last.tail.to]...)
 	}
 	b.add(start)
 }
 
-func namesCaller(op *engine.Op) bool { return op.Kind == engine.Acquire || inherits(op.Spec) }
+func (b *batch) writeTail(op *engine.Op) span {
+	tail := b.write(" ")
+	if op.Kind == engine.Acquire || inherits(op.Spec) {
+		b.write(redisx.Process(), " ", op.Spec.Method, " ")
+	}
+	if op.Kind == engine.Acquire {
+		b.text = strconv.AppendInt(b.text, time.Now().UnixMilli(), 10)
+	}
+	return span{tail.from, len(b.text)}
+}
 
 func mode(spec *lockers.Spec) string {
 	switch {
