@@ -137,7 +137,7 @@ func (*countingHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook { ret
 
 func (h *countingHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
-		if cmds[0].Name() == "evalsha" {
+		if cmds[len(cmds)-1].Name() == "evalsha" {
 			h.pipelines.Add(1)
 		}
 		return next(ctx, cmds)

@@ -152,12 +152,15 @@ func (n *Node) send(ctx context.Context, durable bool, calls []*Call, load bool)
 	return n.confirm(ctx, wait, before, after)
 }
 
+// A processor is a pipeline or a connection.
+type processor interface {
+	Process(context.Context, redis.Cmder) error
+}
+
 // goHome selects the client's database, and returns nil if there is no need. go-redis
 // leaves a pooled connection wherever the application's own SELECT took it, and there
 // every lock would be free.
-func (n *Node) goHome(ctx context.Context, via interface {
-	Process(context.Context, redis.Cmder) error
-}) *redis.Cmd {
+func (n *Node) goHome(ctx context.Context, via processor) *redis.Cmd {
 	if n.oneDatabase.Load() {
 		return nil
 	}
