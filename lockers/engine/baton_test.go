@@ -228,6 +228,19 @@ func TestAWaiterBehindAPassStillKnowsThatTheKeyIsTaken(t *testing.T) {
 	})
 }
 
+func TestACallerThatLeavesWithNoAnswerLeavesTheKeyKnownToBeTaken(t *testing.T) {
+	withFullKey(t, permits(), func(t *testing.T, k *fullKey) {
+		hurried, brief := permits(), permits()
+		hurried.Wait, brief.Wait = 0, 250*time.Millisecond
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		k.latency = 20 * time.Millisecond
+		require.ErrorIs(t, <-attempt(ctx, k.l, hurried), context.DeadlineExceeded)
+		assert.ErrorIs(t, <-attempt(t.Context(), k.l, brief), lockers.ErrBusy)
+		require.NoError(t, k.donor.Release())
+	})
+}
+
 func TestAWaitThatEndsWhileAnotherTryIsInFlightIsStillBusy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := &permitStore{holders: make([]string, permitCount), latency: 20 * time.Millisecond}

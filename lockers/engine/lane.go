@@ -151,7 +151,9 @@ func (c *claim) leaveLane() {
 		ln.heirs.Remove(c.heir)
 		c.heir = nil
 	}
-	ln.inside--
+	if ln.inside--; ln.class == permitLane && !c.held {
+		ln.taken = ln.full > 0 // it may have left before it found out
+	}
 	if t := ln.next(); t != nil {
 		t.yield = c.held && ln.class == exclusiveLane
 		ln.fill(ln.width(t.hold.spec))

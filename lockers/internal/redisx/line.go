@@ -33,7 +33,7 @@ type line struct {
 // newLine returns nil if the client's other users could notice one: they would be
 // refused a connection, or lose what they have cached through it.
 func (n *Node) newLine() *line {
-	if o := n.client.Options(); o.MaxActiveConns > 0 || o.ClientSideCache != nil || o.ClientSideCacheConfig != nil {
+	if o := n.client.Options(); o.MaxActiveConns > 0 || caches(o) {
 		return nil
 	}
 	return &line{kept: &n.lines}
@@ -63,7 +63,11 @@ func (n *Node) overLine(ctx context.Context, call *Call) bool {
 		}
 	}
 	defer l.timer.Reset(linger)
-	if l.conn.Process(ctx, call.command(ctx, false)) != nil {
+	err := l.conn.Process(ctx, call.command(ctx, false))
+	if call.metReplica() {
+		discard(ctx, l.conn)
+		l.hangUp()
+	} else if err != nil {
 		l.hangUp() // the pool knows whether the connection is still of use
 	}
 	return true

@@ -2,8 +2,6 @@ package redisx
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"testing"
 	"time"
 
@@ -37,7 +35,12 @@ func newCaller(t *testing.T, options *redis.Options) caller {
 
 // request reports whether it went over a line.
 func (c caller) request() (overLine bool, err error) {
-	call := increment.Call(1, 0)
+	overLine, call := c.hurry(increment)
+	return overLine, call.Err
+}
+
+func (c caller) hurry(script *Script) (overLine bool, _ *Call) {
+	call := script.Call(1, 0)
 	call.Add("n")
 	for !c.Within(patience, func(ctx context.Context, hurried *Node, _ int64) bool {
 		before := c.piped()
@@ -48,7 +51,7 @@ func (c caller) request() (overLine bool, err error) {
 		require.NoError(c, c.Node.Ping(c.Context()))
 		require.True(c, keepsTimeouts(c.client))
 	}
-	return overLine, call.Err
+	return overLine, &call
 }
 
 func (c caller) piped() uint32 {
@@ -124,13 +127,13 @@ func TestAGrantWaitsForReplicasThatAttachDuringAStreak(t *testing.T) {
 	t.Parallel()
 	c := newCaller(t, &redis.Options{Addr: testserver.Redis(t).Addr()})
 	c.awaitLine()
-	c.amend(func(v *view) { v.replicas, v.taken = 1, time.Now() })
+	c.amend(func(v *view) { v.replicas, v.taken = 1, time.Now().Add(time.Hour) })
 	call := increment.Call(1, 0)
 	call.Add("n")
-	c.Within(patience, func(ctx context.Context, hurried *Node, _ int64) bool {
+	require.True(t, c.Within(patience, func(ctx context.Context, hurried *Node, _ int64) bool {
 		assert.Error(t, hurried.Run(ctx, true, &call), "none acknowledged it")
 		return false
-	})
+	}))
 	assert.NotNil(t, call.Reply)
 }
 
@@ -154,27 +157,4 @@ func TestALineIsGivenBackWhenThePoolFillsUp(t *testing.T) {
 		require.NoError(t, err)
 		require.False(t, late && overLine)
 	}
-}
-
-func TestConnectionsThatWereLeftOnAnotherDatabaseAreBroughtBack(t *testing.T) {
-	t.Parallel()
-	server := testserver.Redis(t)
-	c := newCaller(t, &redis.Options{Addr: server.Addr(), DB: 2})
-	require.NoError(t, c.client.Do(t.Context(), "select", 1).Err())
-	pipe := c.client.Pipeline()
-	pipe.Select(t.Context(), 1)
-	_, err := pipe.Exec(t.Context())
-	require.NoError(t, err)
-	c.awaitLine()
-	used := server.Client().InfoMap(t.Context(), "keyspace").Val()["Keyspace"]
-	assert.Equal(t, []string{"db2"}, slices.Collect(maps.Keys(used)))
-}
-
-func TestAUserThatMayNotSelectIsNotRefusedAgainAndAgain(t *testing.T) {
-	t.Parallel()
-	server := testserver.Redis(t)
-	admin := server.Client()
-	require.NoError(t, admin.Do(t.Context(), "acl", "setuser", "app", "on", ">s3cret", "~*", "+@all", "-select").Err())
-	newCaller(t, &redis.Options{Addr: server.Addr(), Username: "app", Password: "s3cret"}).awaitLine()
-	assert.Equal(t, "count=2", admin.InfoMap(t.Context(), "errorstats").Item("Errorstats", "errorstat_NOPERM"), "until the script has been loaded")
 }

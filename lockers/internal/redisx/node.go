@@ -59,7 +59,7 @@ type knowledge struct {
 	policy      Policy
 	ackTimeout  time.Duration
 	replaceable bool        // so a server counts only once vouched for
-	oneDatabase atomic.Bool // SELECT is refused
+	selects     atomic.Bool // requests start with SELECT
 	lines       sync.WaitGroup
 	vouching    singleflight.Group
 
@@ -85,6 +85,7 @@ func (v *view) stale() bool { return time.Since(v.taken) > viewLife }
 // NewNode does no I/O.
 func NewNode(client *redis.Client, policy Policy) *Node {
 	n := &Node{client: client, knowledge: &knowledge{policy: policy, ackTimeout: maxAckTimeout, replaceable: replaceable(client, policy)}}
+	n.selects.Store(selectable(client.Options()))
 	if limit := client.Options().ReadTimeout; limit > 0 {
 		// WAIT with a timeout of 0 would never end.
 		n.ackTimeout = max(min(maxAckTimeout, limit/2), time.Millisecond)

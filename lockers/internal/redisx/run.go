@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -130,8 +131,13 @@ func (n *Node) send(ctx context.Context, durable bool, calls []*Call, load bool)
 	if err := n.collect(calls, err); err != nil {
 		return err
 	}
-	if home != nil && home.Err() != nil && calls[0].Err == nil {
-		n.oneDatabase.Store(true) // it refuses SELECT and nothing else, so nobody has used that
+	if err := n.cameHome(home, calls); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(calls, (*Call).metReplica) {
+		pipe := n.client.Pipeline() // the pool gives out the connection that it got back last
+		discard(ctx, pipe)
+		_, _ = pipe.Exec(ctx)
 	}
 	if identity != nil && historyOf(identity) != before.history {
 		n.expire()
@@ -150,23 +156,6 @@ func (n *Node) send(ctx context.Context, durable bool, calls []*Call, load bool)
 		return nil
 	}
 	return n.confirm(ctx, wait, before, after)
-}
-
-// A processor is a pipeline or a connection.
-type processor interface {
-	Process(context.Context, redis.Cmder) error
-}
-
-// goHome selects the client's database, and returns nil if there is no need. go-redis
-// leaves a pooled connection wherever the application's own SELECT took it, and there
-// every lock would be free.
-func (n *Node) goHome(ctx context.Context, via processor) *redis.Cmd {
-	if n.oneDatabase.Load() {
-		return nil
-	}
-	cmd := redis.NewCmd(ctx, "select", n.client.Options().DB)
-	_ = via.Process(ctx, once{cmd}) // cmd has the error
-	return cmd
 }
 
 // collect sets the results of calls whose round trip ended with err, and returns
