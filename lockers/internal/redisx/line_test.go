@@ -48,7 +48,7 @@ func (c caller) hurry(script *Script) (overLine bool, _ *Call) {
 		overLine = c.piped() == before
 		return false
 	}) {
-		require.NoError(c, c.Node.Ping(c.Context()))
+		require.NoError(c, c.Ping(c.Context()))
 		require.True(c, keepsTimeouts(c.client))
 	}
 	return overLine, &call
