@@ -53,6 +53,7 @@ type lane struct {
 	heirs  *list.List // of *claim: those inside with a ticket, oldest first
 	inside int32
 	class  laneClass
+	donors bool // its permits are kept for turns
 
 	// What those inside last heard, so that those behind can say why they failed.
 	taken   bool
@@ -78,7 +79,7 @@ type turn struct {
 func (l *Locker) enter(key string, spec *lockers.Spec) (ln *lane, entered bool) {
 	class := laneFor(spec)
 	if ln = l.lanes[class].entries[key]; ln == nil {
-		ln = &lane{key: key, class: class}
+		ln = &lane{key: key, class: class, donors: l.cfg.Donors}
 		l.lanes[class].put(key, ln)
 	}
 	if !ln.fill(ln.width(spec)) {
@@ -99,7 +100,7 @@ func (ln *lane) width(spec *lockers.Spec) int {
 		width := min(spec.Permits, sharedWidth)
 		// Each contender waits out a turn of all those before it, so few are sent to a
 		// full key. A caller in a hurry could not wait to learn that it has emptied.
-		if spec.Permits <= ln.full && spec.Wait >= shortWaitGrace {
+		if ln.donors && spec.Permits <= ln.full && spec.Wait >= shortWaitGrace {
 			return (width + 3) / 4
 		}
 		return width
