@@ -94,10 +94,7 @@ func (d delivery) within(limit time.Duration, ops []*engine.Op) bool {
 	})
 }
 
-func unanswered(op *engine.Op) bool {
-	_, isReply := errors.AsType[redis.Error](op.Err)
-	return op.Err != nil && !isReply
-}
+func unanswered(op *engine.Op) bool { return redisx.Unanswered(op.Err) }
 
 // bequeaths reports whether a waiter may rely on a grant that a release made. That
 // waits for no replica, and on a Cluster it may come from a node with another clock.

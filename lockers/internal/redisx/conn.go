@@ -40,9 +40,7 @@ func (n *Node) cameHome(home *redis.Cmd, calls []*Call) error {
 	switch {
 	case home == nil || home.Err() == nil:
 	case replyHas(home.Err(), "BUSY", "LOADING"): // these can end between two commands
-		for _, c := range calls {
-			c.Reply, c.Err = nil, home.Err()
-		}
+		fail(calls, home.Err())
 		return home.Err()
 	case calls[0].Err == nil:
 		n.selects.Store(false) // it refuses SELECT and nothing else, so nobody has used that

@@ -173,7 +173,7 @@ func (n *Node) probe(ctx context.Context) error {
 		// returns at once finds none. One that cannot be met asks them all.
 		s.acks = pipe.Do(ctx, "wait", math.MaxInt32, min(n.ackTimeout, rollCall).Milliseconds())
 		_, err := pipe.Exec(ctx)
-		if _, isReply := errors.AsType[redis.Error](err); err != nil && !isReply {
+		if Unanswered(err) {
 			return Classify(err)
 		}
 	}

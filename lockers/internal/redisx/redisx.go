@@ -55,6 +55,12 @@ func Classify(err error) error {
 	return err
 }
 
+// Unanswered reports whether err is a failure other than a reply of the server.
+func Unanswered(err error) bool {
+	_, isReply := errors.AsType[redis.Error](err)
+	return err != nil && !isReply
+}
+
 // denied reports whether the server forbids or lacks a command. Inside a script
 // the wording differs from version to version.
 func denied(err error) bool {

@@ -73,9 +73,7 @@ func (once) NoRetry() bool { return true }
 func (n *Node) Run(ctx context.Context, durable bool, calls ...*Call) error {
 	if n.view.Load() == nil {
 		if err := n.probe(ctx); err != nil {
-			for _, c := range calls {
-				c.Err = err
-			}
+			fail(calls, err)
 			return nil
 		}
 	}
@@ -168,7 +166,7 @@ func (n *Node) collect(calls []*Call, err error) error {
 		}
 		c.Err = Classify(c.Err)
 	}
-	if _, isReply := errors.AsType[redis.Error](err); err == nil || isReply {
+	if !Unanswered(err) {
 		return nil
 	}
 	n.expire() // the next connection may lead to another server
@@ -179,11 +177,15 @@ func (n *Node) collect(calls []*Call, err error) error {
 // replaced primary, whose no is worth as little as its yes.
 func (n *Node) disbelieve(calls []*Call, err error) error {
 	if err != nil && n.replaceable {
-		for _, c := range calls {
-			c.Reply, c.Err = nil, err
-		}
+		fail(calls, err)
 	}
 	return err
+}
+
+func fail(calls []*Call, err error) {
+	for _, c := range calls {
+		c.Reply, c.Err = nil, err
+	}
 }
 
 // confirm judges the reply to WAIT, which is nil if no replica was known.
