@@ -40,6 +40,9 @@ var plantedBugs = []struct {
 	{"release with no token check", "redis", overlapped, []edit{
 		{redisScript, "  elseif owner == token then\n    call('DEL', key)", "  elseif held == 'write' then\n    call('DEL', key)"},
 	}},
+	{"shared value that overwrites a lock", "redis", overlapped, []edit{
+		{redisScript, "pcall('COPY', model, KEYS[k])", "pcall('COPY', model, KEYS[k], 'REPLACE')"},
+	}},
 	{"hand-off after a loss", "redis", overlapped, []edit{
 		{engineLane, " || h.lost != nil", ""},
 		{engineLane, "if c.inDoubt() || c.deadline.sub(now) < c.span/2 || c.turnIsOver(now) {",

@@ -79,10 +79,11 @@ func (w *waiter) takeInOrder(keys [][]byte) error {
 func (w *waiter) tryRun(keys [][]byte) (int, error) {
 	l, from := w.l, len(w.claims)
 	text := string(bytes.Join(keys, nil)) // one string for all
+	claims := make([]claim, len(keys))
 	l.mu.Lock()
 	w.claims = slices.Grow(w.claims, len(keys))
 	var t *token
-	for _, key := range keys {
+	for i, key := range keys {
 		ln, entered := l.enter(text[:len(key)], w.spec)
 		if text = text[len(key):]; !entered {
 			break
@@ -92,7 +93,7 @@ func (w *waiter) tryRun(keys [][]byte) (int, error) {
 		} else if t == nil {
 			t = l.newToken(len(keys))
 		}
-		w.claims = append(w.claims, t.claim(w.hold, ln))
+		w.stake(&claims[i], ln, t)
 	}
 	l.mu.Unlock()
 	if len(w.claims) == from {
@@ -124,9 +125,10 @@ func (w *waiter) take(key string) error {
 	l.mu.Lock()
 	ln, entered := l.enter(key, w.spec)
 	if entered {
-		w.claims = append(w.claims, l.newToken(1).claim(w.hold, ln))
+		t, shared := l.firstToken(ln)
+		w.stake(new(claim), ln, t)
 		l.mu.Unlock()
-		return w.contend(index)
+		return w.contend(index, shared)
 	}
 	t := ln.join(w.hold)
 	w.refused, w.failure = ln.taken, ln.failure
@@ -147,7 +149,7 @@ func (w *waiter) take(key string) error {
 			return err
 		}
 	}
-	return w.contend(index)
+	return w.contend(index, false)
 }
 
 // awaitTurn returns nil once t has been admitted.
@@ -194,7 +196,7 @@ func (w *waiter) leaveQueue(t *turn, wanted bool) {
 			w.took(len(w.claims), w.l.now())
 		}
 	case t.admitted:
-		w.claims = append(w.claims, w.l.newToken(1).claim(w.hold, t.lane))
+		w.stake(new(claim), t.lane, w.l.newToken(1))
 		w.refused, w.failure = false, t.lane.failure // whoever had the key may be gone
 	default:
 		t.lane.queue.Remove(t.place)

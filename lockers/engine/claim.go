@@ -35,7 +35,7 @@ type claim struct {
 	onServer  bool          // the server may have something under this token
 	held      bool          // granted and not yet given back
 	lost      bool
-	ended     bool
+	seat      int32 // in token.claims
 	handOffs  int32
 	turnEnds  instant // no hand-off after this; zero until it is granted
 	keepUntil instant // set by a release that leaves a Hold
@@ -54,11 +54,11 @@ type claim struct {
 // end forgets the claim in this process. The server is the caller's business.
 func (c *claim) end() {
 	c.leaveLane()
-	c.held, c.ended = false, true
+	c.held = false
 	if c.timer != nil {
 		c.timer.Stop()
 	}
-	c.l.forget(c.token)
+	c.leaveToken()
 }
 
 // mayBeOnServer reports whether an Acquire can have left something there.

@@ -20,17 +20,18 @@ const (
 var errLate = errors.New("the grant arrived with under half of its lease left")
 
 // contend asks the server for the claim at index until it is granted.
-func (w *waiter) contend(index int) error {
+func (w *waiter) contend(index int, inParty bool) error {
 	c := w.claims[index]
 	place := min(max(w.spec.Lease, minPlace), maxPlace)
 	if w.spec.Fair {
 		place = min(max(w.spec.Lease, minPlace), fairPlace)
 	}
-	if w.spec.Wait == 0 {
-		place = 0
-	}
-	for failures := 0; ; {
-		f, err := w.ask(index, place, nil)
+	for failures := 0; ; inParty = false {
+		wanted := place
+		if w.spec.Wait == 0 || inParty {
+			wanted = 0
+		}
+		f, err := w.ask(index, wanted, nil)
 		if err != nil {
 			return err
 		}
@@ -47,6 +48,11 @@ func (w *waiter) contend(index int) error {
 		}
 		if err := w.announce(index); err != nil {
 			return err
+		}
+		if inParty && !c.onServer && w.failure == nil {
+			c.leaveParty()
+			f.recycle()
+			continue
 		}
 		pause := jitter(min(cmp.Or(op.Retry, pollInterval), place/3))
 		if w.failure != nil {
@@ -72,6 +78,7 @@ func (w *waiter) settle(c *claim, op *Op) bool {
 	w.l.mu.Lock()
 	defer w.l.mu.Unlock()
 	now := w.l.now()
+	w.l.party.answered(c, op)
 	switch w.trip = now.sub(op.sent); {
 	case op.Err != nil:
 		w.failure, w.stray = op.Err, true

@@ -93,7 +93,8 @@ type Config struct {
 	// whatever their TTL. A failed release is then retried without end.
 	Sessions bool
 	// ShareTokens is for a store that tells claims apart by key and token together.
-	// Keys that one call asks for in one go then have the same token.
+	// Keys that one call asks for in one go then have the same token, and so may the
+	// exclusive locks that a crowd of calls asks for at one time.
 	ShareTokens bool
 	// Donors is for a driver that honours [Op.Donor]. A process then keeps a permit for
 	// its own waiters, for as long a turn as it keeps an exclusive lock.

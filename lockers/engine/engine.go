@@ -51,6 +51,7 @@ type Locker struct {
 	mu      sync.Mutex
 	drained bool
 	serial  uint64
+	party   party
 	young   []*token // those not yet in tokens, and nil for each that has ended; nil if no timer will enrol them
 	tokens  table[token]
 	lanes   [laneClasses]table[lane] // by key

@@ -6,15 +6,15 @@ import (
 )
 
 // A token is the name under which the server knows a claim, or with
-// [Config.ShareTokens] the claims of one run. Everything in this file is called
-// with l.mu held.
+// [Config.ShareTokens] the claims of one run or one [party]. Everything in this file
+// is called with l.mu held.
 type token struct {
 	text   string
 	serial uint64
-	claims []claim // they never move
-	live   int32   // those that have not ended
-	slot   int32   // in l.young, or enrolled
-	one    [1]claim
+	claims []*claim // nil for each that has left
+	live   int32    // those that have not
+	slot   int32    // in l.young, or enrolled
+	one    [1]*claim
 }
 
 // enrolled is the slot of a token that is in l.tokens, and whose held claims have
@@ -30,7 +30,7 @@ func (l *Locker) newToken(room int) *token {
 	var text [IDLen + 13]byte
 	t := &token{text: string(strconv.AppendUint(append(text[:0], l.id...), l.serial, 36)), serial: l.serial, slot: int32(len(l.young))}
 	if t.claims = t.one[:0]; room > 1 {
-		t.claims = make([]claim, 0, room)
+		t.claims = make([]*claim, 0, room)
 	}
 	if l.young == nil {
 		time.AfterFunc(youth, l.endYouth)
@@ -39,17 +39,24 @@ func (l *Locker) newToken(room int) *token {
 	return t
 }
 
-// claim makes h's claim on the key of ln, which it has entered.
-func (t *token) claim(h *hold, ln *lane) *claim {
-	t.live++
-	t.claims = t.claims[:len(t.claims)+1]
-	c := &t.claims[len(t.claims)-1]
-	c.l, c.key, c.token, c.spec, c.route, c.hold, c.lane = h.l, ln.key, t, h.spec, h.l.routeFor(ln.key), h, ln
-	return c
+// stake makes c a claim of h on the key of ln, which it has entered.
+func (h *hold) stake(c *claim, ln *lane, t *token) {
+	c.l, c.key, c.spec, c.route, c.hold, c.lane = h.l, ln.key, h.spec, h.l.routeFor(ln.key), h, ln
+	c.bear(t)
+	h.claims = append(h.claims, c)
 }
 
-// forget notes that one of t's claims has ended.
-func (l *Locker) forget(t *token) {
+func (c *claim) bear(t *token) {
+	c.token, c.seat = t, int32(len(t.claims))
+	t.claims = append(t.claims, c)
+	t.live++
+}
+
+// leaveToken undoes bear, except that c still knows what to call itself in a release.
+func (c *claim) leaveToken() {
+	l, t := c.l, c.token
+	l.party.close(t)
+	t.claims[c.seat] = nil
 	switch t.live--; {
 	case t.live > 0:
 	case t.slot == enrolled:
@@ -96,8 +103,8 @@ func (l *Locker) enrol(now instant) {
 
 // all yields the claims of t that have not ended.
 func (t *token) all(yield func(*claim) bool) {
-	for i := range t.claims {
-		if c := &t.claims[i]; !c.ended && !yield(c) {
+	for _, c := range t.claims {
+		if c != nil && !yield(c) {
 			return
 		}
 	}

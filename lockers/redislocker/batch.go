@@ -1,10 +1,12 @@
 package redislocker
 
 import (
+	"cmp"
 	_ "embed"
 	"hash/maphash"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -129,7 +131,7 @@ func (b *batch) arrange(ops []*engine.Op, layout layout) (releases, plain int) {
 		counts[group]++
 	}
 	b.ops = ops
-	if max(counts[release], counts[acquire], counts[other]) < len(ops) {
+	if len(ops) > 1 {
 		b.arranged = slices.Grow(b.arranged, len(ops))[:len(ops)]
 		b.ops = b.arranged
 		next := [3]int{0, counts[release], counts[release] + counts[acquire]}
@@ -137,8 +139,15 @@ func (b *batch) arrange(ops []*engine.Op, layout layout) (releases, plain int) {
 			b.ops[next[group]] = ops[i]
 			next[group]++
 		}
+		slices.SortStableFunc(b.ops[:next[release]], byValue)
+		slices.SortStableFunc(b.ops[next[release]:next[acquire]], byValue)
 	}
 	return counts[release], counts[release] + counts[acquire]
+}
+
+// byValue brings together the ops that can share a value.
+func byValue(a, b *engine.Op) int {
+	return cmp.Or(strings.Compare(a.Spec.Method, b.Spec.Method), strings.Compare(a.Token, b.Token))
 }
 
 // A keySet finds the repeated keys of a batch without allocating: it has a bit

@@ -58,20 +58,27 @@ end
 if queues < plain then
   -- MGET, unlike GET, does not fail on a key of another type.
   local found = releases > 0 and call('MGET', unpack(KEYS, 1, releases))
-  local pcall, i, taken, freed, ours, ttl, width, count = redis.pcall, 0, 2, 0
+  local pcall, copies, i, taken, freed, ours, ttl, width, count = redis.pcall, true, 0, 2, 0
   while i < plain do
     _, at, ttl, width, count = find(plan, '^,%a+ (%d+) %d+ (%d+) (%d+) %w*', at + 1)
     width = width + 0
     for _ = 1, count do
       taken = taken + 1
-      local value = ARGV[taken]
+      local value, model = ARGV[taken], nil
       for k = i + 1, i + width do
         local done
         if todo and todo[k] then
           done = false
         elseif k > releases then
-          local reply = pcall('SET', KEYS[k], value, 'NX', 'PX', ttl)
-          done = reply and reply.ok
+          -- COPY is a SET NX with the model's value and expiry, at half the cost.
+          local copied = model and pcall('COPY', model, KEYS[k])
+          done = copied == 1
+          if not done and copied ~= 0 then
+            copies = copies and not copied -- an older server, or the user's ACL
+            local reply = pcall('SET', KEYS[k], value, 'NX', 'PX', ttl)
+            done = reply and reply.ok
+            model = copies and done and KEYS[k]
+          end
         elseif found[k] and (found[k] == ours or find(found[k], value, 1, true) == 1) then
           done, ours, freed = true, found[k], freed + 1
           found[freed] = KEYS[k]

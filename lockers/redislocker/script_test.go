@@ -187,6 +187,44 @@ func TestAReleaseFreesNoKeyOfItsNeighbourInTheBatch(t *testing.T) {
 	require.Equal(t, []string{"b"}, client.Keys(t.Context(), "*").Val())
 }
 
+func TestKeysWithOneValueGetOnlyWhatIsFreeAndTheirOwnLease(t *testing.T) {
+	t.Parallel()
+	for _, right := range []string{"+copy", "-copy"} {
+		t.Run(right, func(t *testing.T) {
+			t.Parallel()
+			ctx, client := t.Context(), testserver.Redis(t).Client()
+			require.NoError(t, client.Do(ctx, "acl", "setuser", "default", right).Err())
+			require.NoError(t, client.MSet(ctx, "first", "foreign", "third", "foreign").Err())
+			require.NoError(t, client.HSet(ctx, "hash", "field", 1).Err())
+			d, err := newDriver(client, false, nil)
+			require.NoError(t, err)
+			short, long := &lockers.Spec{Method: "short", Lease: time.Minute}, &lockers.Spec{Method: "long", Lease: time.Hour}
+			var ops []*engine.Op
+			for _, key := range []string{"first", "a", "third", "b", "hash", "c"} {
+				ops = append(ops,
+					&engine.Op{Kind: engine.Acquire, Key: key, Token: "party", Spec: short, TTL: short.Lease},
+					&engine.Op{Kind: engine.Acquire, Key: key + ":long", Token: "party", Spec: long, TTL: long.Lease})
+			}
+			d.Do(ctx, ops)
+			for _, op := range ops {
+				require.NoError(t, op.Err)
+				require.Equal(t, !slices.Contains([]string{"first", "third", "hash"}, op.Key), op.OK, op.Key)
+				if op.OK {
+					require.Contains(t, client.Get(ctx, op.Key).Val(), " "+op.Spec.Method+" ")
+					require.InDelta(t, op.TTL, client.PTTL(ctx, op.Key).Val(), float64(20*time.Second))
+				}
+			}
+			require.Equal(t, []any{"foreign", "foreign"}, client.MGet(ctx, "first", "third").Val())
+			stats := client.InfoMap(ctx, "commandstats").Item("Commandstats", "cmdstat_copy")
+			if right == "+copy" {
+				require.Contains(t, stats, "calls=9,")
+			} else {
+				require.Contains(t, stats, "rejected_calls=1,")
+			}
+		})
+	}
+}
+
 func TestAPermitIsPassedOnOnlyWithinTheNewHoldersLimit(t *testing.T) {
 	t.Parallel()
 	client := testserver.Redis(t).Client()

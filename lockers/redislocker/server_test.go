@@ -88,7 +88,7 @@ func TestAFullServerStillRenewsAndReleases(t *testing.T) {
 	assert.Empty(t, keysOf(t, admin, "*"))
 }
 
-// leastRights is the ACL rule of docs/redis.md, less its channels and SELECT.
+// leastRights is the ACL rule of docs/redis.md, less its channels, SELECT and COPY.
 const leastRights = "~lock:* +eval +evalsha +info +wait +ping +subscribe +publish +time +get +mget +set +del +exists +pttl +pexpire +@sortedset"
 
 func user(t *testing.T, server *testserver.RedisServer, name, rules string) (url string) {
