@@ -187,7 +187,7 @@ func TestALongHoldKeepsNoOtherCallOfItsPartyInMemory(t *testing.T) {
 		granted := c.start(plain(), "long", "short")
 		short := <-granted[1]
 		require.NoError(t, short.Release())
-		gone := weak.Make(short)
+		gone := weak.Make(short.Caller)
 		time.Sleep(time.Second)
 		runtime.GC()
 		runtime.GC() // the first leaves the pools' content
