@@ -86,6 +86,17 @@ func TestEvictionIsRefusedWithoutAPing(t *testing.T) {
 	}
 }
 
+func TestEvictionTurnedOnWhileIdleStopsTheNextGrant(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, 1)
+	l := f.open()
+	require.NoError(t, f.try(l, 0))
+	f.do(0, "config", "set", "maxmemory-policy", "allkeys-lru")
+	time.Sleep(1100 * time.Millisecond) // what a server said counts for a second
+	assert.ErrorContains(t, f.try(l, 0), "AllowEviction()")
+	f.awaitKeys("0")
+}
+
 func TestOneEvictingServerHasNoVoteAndFailsPing(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, 3)

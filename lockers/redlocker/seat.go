@@ -44,7 +44,12 @@ func (st *seat) contend(b *bid, ttl time.Duration, answers chan<- answer) {
 		return
 	}
 	defer func() { <-st.turn }()
-	err := st.server.send(b.wanted, st.server.calls, func(ctx context.Context) error { return st.obtain(ctx, ttl) })
+	err := st.server.send(b.wanted, st.server.calls, func(ctx context.Context) error {
+		if err := st.obtain(ctx, ttl); err != nil {
+			return err
+		}
+		return st.server.node.Unfit() // the same round trip may have shown that
+	})
 	granted, failure := outcome(err)
 	answers <- answer{st.server, granted, failure}
 
