@@ -53,7 +53,6 @@ type lane struct {
 	heirs  *list.List // of *claim: those inside with a ticket, oldest first
 	inside int32
 	class  laneClass
-	donors bool // its permits are kept for turns
 
 	// What those inside last heard, so that those behind can say why they failed.
 	taken   bool
@@ -79,18 +78,18 @@ type turn struct {
 func (l *Locker) enter(key string, spec *lockers.Spec) (ln *lane, entered bool) {
 	class := laneFor(spec)
 	if ln = l.lanes[class].entries[key]; ln == nil {
-		ln = &lane{key: key, class: class, donors: l.cfg.Donors}
+		ln = &lane{key: key, class: class}
 		l.lanes[class].put(key, ln)
 	}
-	if !ln.fill(ln.width(spec)) {
+	if !ln.fill(l.width(ln, spec)) {
 		return ln, false
 	}
 	ln.inside++
 	return ln, true
 }
 
-// width is how many claims a caller with spec expects the lane to let through.
-func (ln *lane) width(spec *lockers.Spec) int {
+// width is how many claims a caller with spec expects ln to let through.
+func (l *Locker) width(ln *lane, spec *lockers.Spec) int {
 	switch ln.class {
 	case fairLane:
 		return fairWidth
@@ -100,7 +99,7 @@ func (ln *lane) width(spec *lockers.Spec) int {
 		width := min(spec.Permits, sharedWidth)
 		// Each contender waits out a turn of all those before it, so few are sent to a
 		// full key. A caller in a hurry could not wait to learn that it has emptied.
-		if ln.donors && spec.Permits <= ln.full && spec.Wait >= shortWaitGrace {
+		if l.cfg.Donors && spec.Permits <= ln.full && spec.Wait >= shortWaitGrace {
 			return (width + 3) / 4
 		}
 		return width
@@ -157,7 +156,7 @@ func (c *claim) leaveLane() {
 	}
 	if t := ln.next(); t != nil {
 		t.yield = c.held && ln.class == exclusiveLane
-		ln.fill(ln.width(t.hold.spec))
+		ln.fill(c.l.width(ln, t.hold.spec))
 	}
 	if ln.inside == 0 {
 		c.l.lanes[ln.class].remove(ln.key)

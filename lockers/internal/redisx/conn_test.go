@@ -21,10 +21,9 @@ func databases(t *testing.T, server *testserver.RedisServer) []string {
 }
 
 func (c caller) run(script *Script) *Call {
-	call := script.Call(1, 0)
-	call.Add("n")
-	_ = c.Node.Run(c.Context(), true, &call) // call has the error
-	return &call
+	call := onCounter(script)
+	_ = c.Node.Run(c.Context(), true, call) // call has the error
+	return call
 }
 
 func TestConnectionsThatWereLeftOnAnotherDatabaseAreBroughtBack(t *testing.T) {

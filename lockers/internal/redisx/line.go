@@ -64,10 +64,11 @@ func (n *Node) overLine(ctx context.Context, call *Call) bool {
 	}
 	defer l.timer.Reset(linger)
 	err := l.conn.Process(ctx, call.command(ctx, false))
-	if call.metReplica() {
+	replica := call.metReplica()
+	if replica {
 		discard(ctx, l.conn)
-		l.hangUp()
-	} else if err != nil {
+	}
+	if replica || err != nil {
 		l.hangUp() // the pool knows whether the connection is still of use
 	}
 	return true

@@ -17,6 +17,12 @@ const patience = 20 * time.Second
 
 var increment = NewScript("return redis.call('INCR', KEYS[1])")
 
+func onCounter(script *Script) *Call {
+	call := script.Call(1, 0)
+	call.Add("n")
+	return &call
+}
+
 // A caller makes hurried requests, one after another.
 type caller struct {
 	*testing.T
@@ -40,18 +46,17 @@ func (c caller) request() (overLine bool, err error) {
 }
 
 func (c caller) hurry(script *Script) (overLine bool, _ *Call) {
-	call := script.Call(1, 0)
-	call.Add("n")
+	call := onCounter(script)
 	for !c.Within(patience, func(ctx context.Context, hurried *Node, _ int64) bool {
 		before := c.piped()
-		_ = hurried.Run(ctx, true, &call) // call has the error
+		_ = hurried.Run(ctx, true, call) // call has the error
 		overLine = c.piped() == before
 		return false
 	}) {
 		require.NoError(c, c.Ping(c.Context()))
 		require.True(c, keepsTimeouts(c.client))
 	}
-	return overLine, &call
+	return overLine, call
 }
 
 func (c caller) piped() uint32 {
@@ -128,10 +133,9 @@ func TestAGrantWaitsForReplicasThatAttachDuringAStreak(t *testing.T) {
 	c := newCaller(t, &redis.Options{Addr: testserver.Redis(t).Addr()})
 	c.awaitLine()
 	c.amend(func(v *view) { v.replicas, v.taken = 1, time.Now().Add(time.Hour) })
-	call := increment.Call(1, 0)
-	call.Add("n")
+	call := onCounter(increment)
 	require.True(t, c.Within(patience, func(ctx context.Context, hurried *Node, _ int64) bool {
-		assert.Error(t, hurried.Run(ctx, true, &call), "none acknowledged it")
+		assert.Error(t, hurried.Run(ctx, true, call), "none acknowledged it")
 		return false
 	}))
 	assert.NotNil(t, call.Reply)
