@@ -49,7 +49,7 @@ func (w *waiter) contend(index int, inParty bool) error {
 		if err := w.announce(index); err != nil {
 			return err
 		}
-		if inParty && !c.onServer && w.failure == nil {
+		if inParty && w.failure == nil {
 			c.leaveParty()
 			f.recycle()
 			continue
@@ -107,7 +107,7 @@ func (w *waiter) settle(c *claim, op *Op) bool {
 func (w *waiter) ask(from int, place time.Duration, donor *Op) (*flight, error) {
 	claims := w.claims[from:]
 	var try trial
-	if !w.refused || !claims[0].onServer {
+	if !w.refused {
 		var allowed bool
 		if try, allowed = claims[0].route.allow(); !allowed {
 			return nil, breakerOpen(w.failure)

@@ -1,7 +1,7 @@
 package engine
 
 const (
-	// minCrowd is how many calls must be under way for their tries to meet in a batch.
+	// minCrowd is how many calls must hold or want locks for their tries to meet in a batch.
 	minCrowd = 8
 	// maxParty bounds how many holders one notification sets checking.
 	maxParty = 64
@@ -12,7 +12,7 @@ const (
 
 // A party is the first tries on exclusive locks that are made at about one time, with
 // [Config.ShareTokens]. They have one token, so a driver can send it once for all.
-// They take no place in a queue: a notification would reach every claim of the token.
+// These take no place in a queue: a notification would reach every claim of the token.
 //
 // No key comes twice in a party: a claim keeps others on its key out of the lane, and
 // the party closes as soon as one leaves. l.mu guards it.
@@ -53,8 +53,12 @@ func (p *party) answered(c *claim, op *Op) {
 	}
 }
 
-// leaveParty gives c, of which the server knows nothing, a token to wait under.
+// leaveParty gives c a token to wait under, unless a try with no answer may yet be
+// granted under the party's.
 func (c *claim) leaveParty() {
+	if c.onServer {
+		return
+	}
 	c.l.mu.Lock()
 	defer c.l.mu.Unlock()
 	c.leaveToken()

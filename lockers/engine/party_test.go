@@ -6,7 +6,9 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -30,12 +32,18 @@ type crowd struct {
 	ops []engine.Op // as answered
 }
 
+// gather puts enough calls under way for parties.
+func gather(t *testing.T, l *engine.Locker) (disperse func()) {
+	var granted []<-chan *lockertest.Holder
+	for i := range 8 {
+		granted = append(granted, queue(t, l, &lockers.Spec{Lease: time.Hour}, fmt.Sprint("bystander", i)))
+	}
+	return func() { releaseAll(t, granted...) }
+}
+
 func inCrowd(t *testing.T, test func(t *testing.T, c *crowd)) {
 	bubble(t, func(t *testing.T, l *engine.Locker, link *link) {
-		for i := range 8 {
-			h := take(t, l, &lockers.Spec{Lease: time.Hour}, fmt.Sprint("bystander", i))
-			defer func() { assert.NoError(t, h.Release()) }()
-		}
+		defer gather(t, l)()
 		c := &crowd{t: t, l: l, link: link}
 		link.set(latency(time.Millisecond))
 		link.setAfter(func(ops []*engine.Op) {
@@ -64,8 +72,8 @@ func (c *crowd) sent(kind engine.Kind, key string) []engine.Op {
 }
 
 // takeElsewhere holds key as another process would.
-func (c *crowd) takeElsewhere(key string) {
-	c.link.mapStore.Do(c.t.Context(), []*engine.Op{{Kind: engine.Acquire, Key: key, Token: "other", TTL: time.Hour}})
+func (s *mapStore) takeElsewhere(key string) {
+	s.Do(context.Background(), []*engine.Op{{Kind: engine.Acquire, Key: key, Token: "other", TTL: time.Hour}})
 }
 
 func releaseAll(t *testing.T, granted ...<-chan *lockertest.Holder) {
@@ -95,7 +103,7 @@ func TestOnlyExclusiveTriesOfOneMomentShareAToken(t *testing.T) {
 
 func TestARefusedCallerLeavesItsPartyAndQueuesAtOnce(t *testing.T) {
 	inCrowd(t, func(t *testing.T, c *crowd) {
-		c.takeElsewhere("taken")
+		c.link.takeElsewhere("taken")
 		granted := c.start(plain(), "free", "taken")
 		time.Sleep(5 * time.Millisecond)
 		tries := c.sent(engine.Acquire, "taken")
@@ -112,6 +120,44 @@ func TestARefusedCallerLeavesItsPartyAndQueuesAtOnce(t *testing.T) {
 		granted = append(granted, c.start(plain(), "next")...)
 		releaseAll(t, granted...)
 		assert.NotZero(t, c.sent(engine.Acquire, "next")[0].Place, "refusals pause the parties")
+	})
+}
+
+func TestARefusedCallerWhoseTryWasSentTwiceQueuesAtOnce(t *testing.T) {
+	soloBubble(t, func(t *testing.T, l *engine.Locker, p *prompt) {
+		defer gather(t, l)()
+		p.takeElsewhere("k")
+		p.loseNextReply(func() {})
+		var queued atomic.Bool
+		p.setAfter(func(ops []*engine.Op) { queued.Store(ops[0].Place > 0) })
+		granted := queue(t, l, plain(), "k")
+		time.Sleep(11 * time.Millisecond) // the solo gets 10
+		assert.True(t, queued.Load())
+		p.forget("k")
+		releaseAll(t, granted)
+	})
+}
+
+func TestACallerThatWasRefusedInAPartyWaitsOutAnOpenBreaker(t *testing.T) {
+	inCrowd(t, func(t *testing.T, c *crowd) {
+		c.link.takeElsewhere("k")
+		answer := make(chan struct{})
+		c.link.set(func(context.Context, []*engine.Op) error {
+			c.link.set(down)
+			<-answer
+			return nil
+		})
+		granted := c.start(&lockers.Spec{Wait: time.Minute, Lease: time.Minute}, "k")
+		for opened := false; !opened; {
+			time.Sleep(100 * time.Millisecond)
+			_, err := lockertest.Acquire(t.Context(), c.l, &lockers.Spec{Lease: time.Second}, "other")
+			opened = strings.Contains(err.Error(), "breaker is open")
+		}
+		close(answer)
+		synctest.Wait()
+		c.link.set(nil)
+		c.link.forget("k")
+		releaseAll(t, granted...)
 	})
 }
 

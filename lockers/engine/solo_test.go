@@ -39,7 +39,7 @@ func (p *prompt) DoWithin(limit time.Duration, ops []*engine.Op) bool {
 func soloBubble(t *testing.T, test func(t *testing.T, l *engine.Locker, p *prompt)) {
 	synctest.Test(t, func(t *testing.T) {
 		p := &prompt{link: newLink()}
-		l := engine.New(p, engine.Config{Batch: 512})
+		l := engine.New(p, engine.Config{Batch: 512, ShareTokens: true})
 		require.NoError(t, take(t, l, plain(), "first").Release())
 		synctest.Wait()
 		p.solos.Store(0)

@@ -58,7 +58,10 @@ end
 if queues < plain then
   -- MGET, unlike GET, does not fail on a key of another type.
   local found = releases > 0 and call('MGET', unpack(KEYS, 1, releases))
-  local pcall, copies, i, taken, freed, ours, ttl, width, count = redis.pcall, true, 0, 2, 0
+  -- COPY is a SET NX with another key's value and expiry, at two thirds of the cost.
+  -- A refusal of it would show in the server's logs and error counts.
+  local copies = plain > releases + 1 and select(2, pcall(redis.acl_check_cmd, 'COPY', KEYS[1], KEYS[2])) == true
+  local pcall, i, taken, freed, ours, ttl, width, count = redis.pcall, 0, 2, 0
   while i < plain do
     _, at, ttl, width, count = find(plan, '^,%a+ (%d+) %d+ (%d+) (%d+) %w*', at + 1)
     width = width + 0
@@ -70,14 +73,11 @@ if queues < plain then
         if todo and todo[k] then
           done = false
         elseif k > releases then
-          -- COPY is a SET NX with the model's value and expiry, at half the cost.
-          local copied = model and pcall('COPY', model, KEYS[k])
-          done = copied == 1
-          if not done and copied ~= 0 then
-            copies = copies and not copied -- an older server, or the user's ACL
+          done = model and pcall('COPY', model, KEYS[k]) == 1
+          if not done then
             local reply = pcall('SET', KEYS[k], value, 'NX', 'PX', ttl)
             done = reply and reply.ok
-            model = copies and done and KEYS[k]
+            model = model or copies and done and KEYS[k]
           end
         elseif found[k] and (found[k] == ours or find(found[k], value, 1, true) == 1) then
           done, ours, freed = true, found[k], freed + 1

@@ -216,11 +216,7 @@ func TestKeysWithOneValueGetOnlyWhatIsFreeAndTheirOwnLease(t *testing.T) {
 			}
 			require.Equal(t, []any{"foreign", "foreign"}, client.MGet(ctx, "first", "third").Val())
 			stats := client.InfoMap(ctx, "commandstats").Item("Commandstats", "cmdstat_copy")
-			if right == "+copy" {
-				require.Contains(t, stats, "calls=9,")
-			} else {
-				require.Contains(t, stats, "rejected_calls=1,")
-			}
+			require.Equal(t, right == "+copy", stats != "", stats)
 		})
 	}
 }
