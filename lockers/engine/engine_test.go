@@ -157,6 +157,19 @@ func queue(t *testing.T, l lockers.Locker, spec *lockers.Spec, key string) <-cha
 	return granted
 }
 
+func TestACancellationIsNoticedWithinOneBeat(t *testing.T) {
+	bubble(t, func(t *testing.T, l *engine.Locker, link *link) {
+		link.set(silent)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		began := time.Now()
+		_, err := lockertest.Acquire(ctx, l, plain(), "k")
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+		const beat, tidying = 10 * time.Millisecond, 50 * time.Millisecond
+		assert.LessOrEqual(t, time.Since(began), beat+tidying)
+	})
+}
+
 func TestConformance(t *testing.T) {
 	for name, batch := range map[string]int{"batched": 256, "unbatched": 0} {
 		t.Run(name, func(t *testing.T) {

@@ -57,6 +57,9 @@ func newWaiter(ctx context.Context, l *Locker, req *lockers.Request) waiter {
 // await blocks until ready fires, which it reports, or the time is up. It fails
 // if the caller's context ends or the backend closes.
 func (w *waiter) await(ready <-chan struct{}, until instant) (bool, error) {
+	if err := w.ctx.Err(); err != nil { // or a wait that follows another would miss it for a second beat
+		return false, err
+	}
 	if until.sub(w.l.now()) > 2*beatLength && w.l.soon(ready) {
 		err := w.interrupted()
 		return err == nil, err
