@@ -53,7 +53,11 @@ func newPipe(l *Locker) *pipe { return &pipe{l: l, kick: make(chan struct{}, l.c
 func (p *pipe) submit(ops []Op) {
 	if p.l.cfg.Batch == 0 {
 		for i := range ops {
-			p.l.senders.Go(func() { p.carry([]*Op{&ops[i]}, p.l.now()) })
+			p.l.senders.Go(func() {
+				batch := []*Op{&ops[i]}
+				p.carry(batch, p.l.now())
+				p.finish(batch)
+			})
 		}
 		return
 	}
@@ -150,12 +154,13 @@ func (p *pipe) run() {
 
 		alone := batch[0].flight == batch[len(batch)-1].flight
 		p.carry(batch, trip.sent)
-		clear(batch)
 
 		p.mu.Lock()
-		p.flying -= len(batch)
+		p.flying -= len(batch) // before its callers queue again, or they would count twice
 		p.arrive(trip, alone)
 		p.mu.Unlock()
+		p.finish(batch)
+		clear(batch)
 	}
 }
 
@@ -259,7 +264,6 @@ func (p *pipe) carry(batch []*Op, sent instant) {
 	if wanted > 0 {
 		p.l.driver.Do(p.l.beat().io, batch[:wanted:wanted])
 	}
-	p.finish(batch)
 }
 
 func (p *pipe) finish(batch []*Op) {
