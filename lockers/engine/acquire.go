@@ -125,10 +125,10 @@ func (w *waiter) take(key string) error {
 	l.mu.Lock()
 	ln, entered := l.enter(key, w.spec)
 	if entered {
-		t, shared := l.firstToken(ln)
-		w.stake(new(claim), ln, t)
+		first, inParty := l.firstToken(ln)
+		w.stake(new(claim), ln, first)
 		l.mu.Unlock()
-		return w.contend(index, shared)
+		return w.contend(index, inParty)
 	}
 	t := ln.join(w.hold)
 	w.refused, w.failure = ln.taken, ln.failure

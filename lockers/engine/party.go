@@ -23,7 +23,7 @@ type party struct {
 
 // firstToken returns the token for a claim that has entered ln without waiting, and
 // whether that is a party's. It is called with l.mu held.
-func (l *Locker) firstToken(ln *lane) (t *token, shared bool) {
+func (l *Locker) firstToken(ln *lane) (t *token, inParty bool) {
 	p := &l.party
 	if !l.cfg.ShareTokens || ln.class != exclusiveLane || l.active.Load() < minCrowd {
 		return l.newToken(1), false
