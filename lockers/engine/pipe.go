@@ -19,6 +19,8 @@ const (
 	// stages is how many batches a crowd is split into, with [Config.Overlap]: one
 	// with its callers, one with the server, and one between them.
 	stages = 3
+	// crowdDecay is how much of a crowd's size is remembered from one batch to the next.
+	crowdDecay = 0.99
 	// workTrip is how much of a round trip may be work, with [Config.Overlap], rather
 	// than distance. More batches would only add to that work.
 	workTrip = 300 * time.Microsecond
@@ -38,6 +40,7 @@ type pipe struct {
 	mu        sync.Mutex
 	queue     []*Op
 	flying    int           // ops that senders have taken from it
+	crowd     float64       // the recent peak of those and the queue, which misses ops whose callers are running
 	busy      int           // senders at work
 	stalled   int           // those of them that the stall timer has given up on
 	epoch     int           // how often it has
@@ -80,7 +83,7 @@ func (p *pipe) share() int {
 	if p.l.cfg.Overlap == 0 || p.renews {
 		return math.MaxInt
 	}
-	return min(max(p.l.cfg.Overlap, (p.flying+len(p.queue))/stages), p.l.cfg.Batch)
+	return min(max(p.l.cfg.Overlap, int(p.crowd)/stages), p.l.cfg.Batch)
 }
 
 // needs reports whether the queue calls for a sender besides that many. While round
@@ -166,6 +169,7 @@ func (p *pipe) run() {
 
 // take moves the next batch out of the queue. It is called with p.mu held.
 func (p *pipe) take(batch []*Op) []*Op {
+	p.crowd = max(p.crowd*crowdDecay, float64(p.flying+len(p.queue)))
 	n := min(len(p.queue), p.l.cfg.Batch)
 	if share := p.share(); n/2 >= share {
 		n = share
