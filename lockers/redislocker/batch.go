@@ -57,6 +57,7 @@ type batch struct {
 	text, plan []byte
 	words      []span
 	arranged   []*engine.Op
+	lone       loneMemo
 }
 
 // A span is a word's place in batch.text.
@@ -67,6 +68,10 @@ var spareBatches = sync.Pool{New: func() any { return new(batch) }}
 // newBatch makes a call that does nothing after the cutoff, unless that is 0.
 func newBatch(ops []*engine.Op, layout layout, cutoff int64) *batch {
 	b := spareBatches.Get().(*batch)
+	if op := ops[0]; len(ops) == 1 && op.Heir == "" && groupOf(op, layout) != otherOps {
+		b.ops, b.call = ops, b.loneCall(op, cutoff)
+		return b
+	}
 	releases, plain := b.arrange(ops, layout)
 	b.words = slices.Grow(b.words, 2*plain)[:2*plain]
 	for i, op := range b.ops[:plain] {
@@ -86,9 +91,6 @@ func newBatch(ops []*engine.Op, layout layout, cutoff int64) *batch {
 			rest = b.addSeries(rest)
 		}
 	}
-	if len(ops) == 1 && plain > releases {
-		b.addInt(millis(ops[0].TTL))
-	}
 	b.words[keys+1] = span{len(b.text), len(b.text) + len(b.plan)}
 	b.text = append(b.text, b.plan...)
 
@@ -104,14 +106,33 @@ func newBatch(ops []*engine.Op, layout layout, cutoff int64) *batch {
 
 func (b *batch) recycle() {
 	clear(b.arranged)
-	*b = batch{text: b.text[:0], plan: b.plan[:0], words: b.words[:0], arranged: b.arranged[:0]}
+	b.ops, b.call, b.value.op = nil, redisx.Call{}, nil
+	b.text, b.plan, b.words, b.arranged = b.text[:0], b.plan[:0], b.words[:0], b.arranged[:0]
 	spareBatches.Put(b)
+}
+
+// The groups of a batch, in their order.
+const (
+	plainReleases uint8 = iota
+	plainAcquires
+	otherOps
+)
+
+// groupOf is for the first op on a key.
+func groupOf(op *engine.Op, layout layout) uint8 {
+	switch {
+	case layout == moving || op.Spec.Shared():
+	case op.Kind == engine.Acquire:
+		return plainAcquires
+	case op.Kind == engine.Release && op.TTL <= 0:
+		return plainReleases
+	}
+	return otherOps
 }
 
 // arrange puts plain releases first, and then plain acquires. Only a key's
 // first op may move forward, which keeps the order of ops on each key.
 func (b *batch) arrange(ops []*engine.Op, layout layout) (releases, plain int) {
-	const release, acquire, other = 0, 1, 2
 	var counts [3]int
 	groups := make([]uint8, 0, maxBatch)
 	var seen *keySet
@@ -119,13 +140,9 @@ func (b *batch) arrange(ops []*engine.Op, layout layout) (releases, plain int) {
 		seen = new(keySet)
 	}
 	for i, op := range ops {
-		group := uint8(other)
-		if first := seen == nil || seen.add(ops, i); first && layout != moving && !op.Spec.Shared() {
-			if op.Kind == engine.Acquire {
-				group = acquire
-			} else if op.Kind == engine.Release && op.TTL <= 0 {
-				group = release
-			}
+		group := otherOps
+		if seen == nil || seen.add(ops, i) {
+			group = groupOf(op, layout)
 		}
 		groups = append(groups, group)
 		counts[group]++
@@ -134,15 +151,15 @@ func (b *batch) arrange(ops []*engine.Op, layout layout) (releases, plain int) {
 	if len(ops) > 1 {
 		b.arranged = slices.Grow(b.arranged, len(ops))[:len(ops)]
 		b.ops = b.arranged
-		next := [3]int{0, counts[release], counts[release] + counts[acquire]}
+		next := [3]int{0, counts[plainReleases], counts[plainReleases] + counts[plainAcquires]}
 		for i, group := range groups {
 			b.ops[next[group]] = ops[i]
 			next[group]++
 		}
-		slices.SortStableFunc(b.ops[:next[release]], byValue)
-		slices.SortStableFunc(b.ops[next[release]:next[acquire]], byValue)
+		slices.SortStableFunc(b.ops[:next[plainReleases]], byValue)
+		slices.SortStableFunc(b.ops[next[plainReleases]:next[plainAcquires]], byValue)
 	}
-	return counts[release], counts[release] + counts[acquire]
+	return counts[plainReleases], counts[plainReleases] + counts[plainAcquires]
 }
 
 // byValue brings together the ops that can share a value.
@@ -228,10 +245,14 @@ func (b *batch) addSeries(ops []*engine.Op) []*engine.Op {
 		}
 		count++
 	}
+	b.planSeries(first, width, count)
+	return ops
+}
+
+func (b *batch) planSeries(first *engine.Op, width, count int) {
 	plan := append(append(b.plan, ','), verb(first)...)
 	plan = appendNumbers(plan, millis(first.TTL), millis(max(first.Place, first.HeirTTL)), int64(width), int64(count))
 	b.plan = append(append(plan, ' '), first.Heir...)
-	return ops
 }
 
 func appendNumbers(plan []byte, numbers ...int64) []byte {

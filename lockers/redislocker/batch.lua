@@ -4,7 +4,8 @@
 --   KEYS  the lock of each plain operation; the queue of each; and for each other
 --         operation its lock, its queue, and its shared holders or fence counter
 --   ARGV  the time after which to do nothing, or 0; the plan; the values; and, if the
---         only operation is a plain acquire, its ttl
+--         only operation is a plain acquire, its ttl. If it is a plain release with no
+--         heir, just its value
 --
 -- The plan has the number of plain releases, the number of plain operations, and
 -- series of operations: ",VERB TTL PLACE WIDTH COUNT HEIR" takes the next COUNT
@@ -24,6 +25,15 @@
 local KEYS, ARGV, call, find = KEYS, ARGV, redis.call, string.find
 local cutoff, plan, time = ARGV[1], ARGV[2], nil
 
+-- A lone release, and below a lone acquire: reading a plan would add a twentieth to the call.
+if not plan then
+  if call('EXISTS', KEYS[2]) == 0 then
+    local value = redis.pcall('GET', KEYS[1]) -- a table if it has another type
+    if type(value) == 'string' and find(value, ARGV[1], 1, true) == 1 then return call('DEL', KEYS[1]) end
+  end
+  cutoff, plan, ARGV = '0', '1 1,release 0 0 1 1 ', {[3] = ARGV[1]}
+end
+
 if cutoff ~= '0' then
   time = call('TIME')
   if time[1] * 1000 + time[2] / 1000 > cutoff + 0 then
@@ -31,15 +41,9 @@ if cutoff ~= '0' then
   end
 end
 
--- A lone caller on a free key: reading the plan would add a twentieth to its call.
-if #KEYS == 2 and call('EXISTS', KEYS[2]) == 0 then
-  if ARGV[4] then
-    local reply = redis.pcall('SET', KEYS[1], ARGV[3], 'NX', 'PX', ARGV[4])
-    if reply and reply.ok then return 1 end
-  else
-    local value = redis.pcall('GET', KEYS[1]) -- a table if it has another type
-    if type(value) == 'string' and find(value, ARGV[3], 1, true) == 1 then return call('DEL', KEYS[1]) end
-  end
+if #KEYS == 2 and ARGV[4] and call('EXISTS', KEYS[2]) == 0 then
+  local reply = redis.pcall('SET', KEYS[1], ARGV[3], 'NX', 'PX', ARGV[4])
+  if reply and reply.ok then return 1 end
 end
 
 local _, at, releases, plain = find(plan, '^(%d+) (%d+)')

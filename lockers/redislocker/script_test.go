@@ -221,6 +221,34 @@ func TestKeysWithOneValueGetOnlyWhatIsFreeAndTheirOwnLease(t *testing.T) {
 	}
 }
 
+func TestALoneOpTakesNothingOverFromTheOneBefore(t *testing.T) {
+	t.Parallel()
+	client := testserver.Redis(t).Client()
+	d, err := newDriver(client, false, nil)
+	require.NoError(t, err)
+	ctx, plain, fair := t.Context(), &lockers.Spec{}, &lockers.Spec{Fair: true}
+	alone := func(kind engine.Kind, key, token string, spec *lockers.Spec, ttl, place time.Duration) bool {
+		op := &engine.Op{Kind: kind, Key: key, Token: token, Spec: spec, TTL: ttl, Place: place}
+		d.Do(ctx, []*engine.Op{op})
+		require.NoError(t, op.Err)
+		return op.OK
+	}
+	require.True(t, alone(engine.Acquire, "a", "holder", plain, time.Hour, 0))
+	require.True(t, alone(engine.Acquire, "b", "holder", plain, 2*time.Hour, 0))
+	require.Greater(t, client.PTTL(ctx, "b").Val(), time.Hour)
+
+	require.False(t, alone(engine.Acquire, "b", "gone", plain, 2*time.Hour, time.Hour))
+	require.False(t, alone(engine.Acquire, "b", "heir", fair, 2*time.Hour, time.Hour))
+	require.EqualValues(t, 4, client.ZCard(ctx, queues().key("b")).Val(), "two waiters and their twins")
+	require.False(t, alone(engine.Release, "b", "gone", plain, 0, 0))
+	require.True(t, alone(engine.Release, "b", "holder", plain, 0, 0))
+	require.Contains(t, client.Get(ctx, "b").Val(), " heir ")
+
+	require.False(t, alone(engine.Release, "a", "stranger", plain, 0, 0))
+	require.True(t, alone(engine.Release, "a", "holder", plain, 0, 0))
+	require.Equal(t, []string{"b"}, client.Keys(ctx, "*").Val())
+}
+
 func TestAPermitIsPassedOnOnlyWithinTheNewHoldersLimit(t *testing.T) {
 	t.Parallel()
 	client := testserver.Redis(t).Client()
