@@ -37,8 +37,7 @@ func (s *server) identify(ctx context.Context) error {
 	pipe := s.node.Client().Pipeline() // has its own pool, which the application does not exhaust
 	info := redis.NewInfoCmd(ctx, "info", "server")
 	_ = pipe.Process(ctx, info) // only queues
-	_, err := pipe.Exec(ctx)
-	if _, isReply := errors.AsType[redis.Error](err); err != nil && !isReply {
+	if _, err := pipe.Exec(ctx); redisx.Unanswered(err) {
 		return redisx.Classify(err)
 	}
 	// A server that denies INFO, or hides its id, is taken on trust.
